@@ -1,0 +1,24 @@
+# Synthetic ratings. The other data sets start from these settings.
+name: demo
+path: null       # data=file: the ratings. MovieLens: a local folder or zip instead of the download
+test_path: null  # ratings to score, instead of a test split
+items: null      # table of item, title, genres, year
+users: null      # table of user and attributes
+url: null
+sha256: null
+
+split: random    # random, time or last; for ml-100k also u1..u5, ua, ub
+test_fraction: 0.1
+val_fraction: 0.1  # of what is left after the test split
+last_n: 1        # for split=last, which ignores the fractions unless they are 0
+seed: 0
+
+# How to read the files; null is "work it out".
+scale: null      # [low,high,step], or [low,high] if continuous
+delimiter: null
+encoding: null
+columns:         # a name, or a number from 1; time may be false
+  user: null
+  item: null
+  rating: null
+  time: null

@@ -1,0 +1,3 @@
+# Ordinal on a discrete scale, Gaussian on a continuous one.
+name: auto
+link: null  # as for head=ordinal

@@ -1,0 +1,10 @@
+defaults:
+  - /penalty@_here_
+  - _self_
+
+name: sgd
+epochs: 20
+patience: null  # stop after this many epochs without a better val/rmse
+lr: 0.2
+init: 0.03      # deviation of the first factors
+kernels: auto   # auto, numba, triton or torch

@@ -1,0 +1,28 @@
+defaults:
+  - _self_
+  - data: demo
+  - model: factorization
+  - head: auto
+  - solver: gibbs
+  - trainer: default
+  - experiment: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0        # of the model; data.seed fixes the split
+out: null      # the run's folder; null makes a new one under runs/
+resume: false  # continue from out/checkpoints/last.ckpt, if there is one
+refit: null    # train+val or all: fit again on more rows at the end
+
+hydra:
+  output_subdir: null
+  job:
+    chdir: false
+  run:
+    dir: .
+  sweep:
+    dir: ${sweep_folder:${out}}
+    subdir: ${hydra.job.num}
+  help:
+    app_name: starcast train
+    header: "Train a model. Settings are Hydra overrides: starcast train data=ml-100k model.rank=64"

@@ -1,0 +1,1 @@
+"""From files to indexed ratings, features and splits. Nothing here imports torch."""

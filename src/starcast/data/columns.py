@@ -1,0 +1,91 @@
+"""Which column holds what: common names, and how a header is told from data."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from starcast.errors import StarcastError, require
+
+_USERS = "user customer reviewer member reader viewer account person"
+_ITEMS = "item movie film product book show anime game business track song joke"
+
+
+def _id_names(stems: str) -> list[str]:
+    return [stem + suffix for suffix in ("id", "") for stem in stems.split()]
+
+
+# Earlier names win where a file has several for one role.
+NAMES = {
+    "user": [*_id_names(_USERS), "uid", "username"],
+    "item": [*_id_names(_ITEMS), "iid", "asin", "isbn", "sku"],
+    "rating": ["rating", "ratings", "stars", "score", "overall", "bookrating", "rate", "value"],
+    "time": ["timestamp", "time", "datetime", "date", "ts", "ratedat", "unixreviewtime"],
+    "title": ["title", "movietitle", "booktitle", "name"],
+    "year": ["year", "releaseyear", "releasedate", "yearofpublication"],
+    "genres": ["genres", "genre", "categories", "category"],
+    "id": ["id"],
+}
+_KNOWN = {name for names in NAMES.values() for name in names}
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def is_header(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """A header holds no number, and either a known name or text above a column of numbers."""
+    if any(_NUMBER.fullmatch(cell) for cell in row):
+        return False
+    if any(_plain(cell) in _KNOWN for cell in row):
+        return True
+    return any(
+        name and all(_NUMBER.fullmatch(cell) for cell in cells)
+        for name, cells in zip(row, zip(*below, strict=True), strict=False)
+    )
+
+
+def find(header: Sequence[str], role: str) -> int | None:
+    """The column with the most usual name for a role, if there is one."""
+    plain = [_plain(name) for name in header]
+    return next((plain.index(name) for name in NAMES[role] if name in plain), None)
+
+
+def locate(
+    name: str,
+    header: Sequence[str] | None,
+    width: int,
+    required: Sequence[str],
+    chosen: Mapping[str, str | int | bool | None],
+) -> dict[str, int]:
+    """Columns of a ratings file by role: as chosen, else by name, else by position.
+
+    A choice is a column's name or its number from 1; False leaves the role out.
+    """
+    roles = ("user", "item", "rating", "time")
+    named = {role: find(header or [], role) for role in roles}
+    if all(column is None for column in named.values()) and (header is None or width == 3):
+        named = dict(zip(roles, range(width), strict=False))
+    picked = {r: _chosen(name, header, width, r, c) for r, c in chosen.items() if c}
+    found = {
+        role: column
+        for role, column in named.items()
+        if column is not None and column not in picked.values() and chosen.get(role) is not False
+    } | picked
+
+    missing = [role for role in required if role not in found]
+    spare = [column for column in range(width) if column not in found.values()]
+    if len(missing) == len(spare) == 1:
+        found[missing.pop()] = spare[0]
+    if missing:
+        raise StarcastError(
+            f"{name}: no {missing[0]} column among {list(header or range(1, width + 1))}; "
+            f"name it {missing[0]!r} or, when training, set data.columns.{missing[0]}"
+        )
+    return found
+
+
+def _chosen(name: str, header: Sequence[str] | None, width: int, role: str, key: str | int) -> int:
+    options = range(1, width + 1) if isinstance(key, int) else [_plain(h) for h in header or []]
+    wanted = key if isinstance(key, int) else _plain(key)
+    require(wanted in options, f"data.columns.{role}: {name} has no column {key!r}")
+    return list(options).index(wanted)

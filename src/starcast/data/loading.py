@@ -1,0 +1,147 @@
+"""From `data.*` settings to a split, indexed data set."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from starcast.data import demo, movielens, splits
+from starcast.data.features import id_column, item_features, user_features
+from starcast.data.ratings import Dataset, Ratings
+from starcast.data.rows import RawRows
+from starcast.data.scale import Scale, infer_scale, stated_scale
+from starcast.data.settings import DataSettings
+from starcast.data.table import Table, read_table
+from starcast.errors import require
+
+
+def load_dataset(settings: DataSettings) -> Dataset:
+    """Read, check, index and split the data that `settings` names."""
+    dataset = build_dataset(_read_tables(settings), settings)
+    pa.default_memory_pool().release_unused()
+    return dataset
+
+
+def _read_tables(settings: DataSettings) -> dict[str, Table]:
+    paths = {"test": settings.test_path, "items": settings.items, "users": settings.users}
+    if settings.name == "file":
+        require(settings.path, "data=file needs data.path, the file of ratings")
+        tables, paths = {}, {"ratings": settings.path} | paths
+    elif settings.name == "demo":
+        require(not settings.path, "data.path needs data=file, or a MovieLens name like data=ml-1m")
+        tables = demo.generate()
+    else:
+        tables = movielens.read(settings)
+    for role, path in paths.items():
+        if path:
+            columns, delimiter = (2, None) if role in ("items", "users") else (3, settings.delimiter)
+            tables[role] = read_table(Path(path).expanduser(), columns, delimiter, settings.encoding)
+    return tables
+
+
+def build_dataset(tables: dict[str, Table], settings: DataSettings) -> Dataset:
+    """Index and split the table "ratings", with optional "test", "items" and "users"."""
+    raw = _rated_rows(tables["ratings"], settings)
+    scale = stated_scale(settings.scale) if settings.scale else _inferred_scale(raw)
+    user_ids = _vocabulary(raw, "user", tables.get("users"))
+    item_ids = _vocabulary(raw, "item", tables.get("items"))
+    read = _checked(raw, scale).indexed(user_ids, item_ids)
+    notes = [raw.describe()]
+
+    ratings = _with_useful_times(raw, read).latest()
+    if len(ratings) < len(read):
+        notes.append(f"Dropped {len(read) - len(ratings):,} earlier ratings of pairs rated again")
+
+    rng = np.random.default_rng(settings.seed)
+    if "test" in tables:
+        raw_test = _checked(_rated_rows(tables["test"], settings), scale)
+        test = raw_test.indexed(user_ids, item_ids)
+        notes.append(raw_test.describe())
+        if (shared := _shared(ratings, test)) is not None:
+            ratings = ratings[~shared]
+            notes.append(f"Left out of training {shared.sum():,} pairs that the test file holds")
+            require(len(ratings), f"every training pair is also in {raw_test.table.name}")
+    else:
+        ratings, test = _split(ratings, settings.test_fraction, settings, rng)
+    train, val = _split(ratings, settings.val_fraction, settings, rng)
+
+    users = user_features(tables.get("users"), user_ids)
+    items = item_features(tables.get("items"), item_ids)
+    return Dataset(train, val, test, scale, user_ids, item_ids, users, items, tuple(notes))
+
+
+def _rated_rows(table: Table, settings: DataSettings) -> RawRows:
+    raw = RawRows(table, rated=True, chosen=asdict(settings.columns))
+    require(raw.keep.any(), f"{table.name} holds no ratings")
+    return raw
+
+
+def _distinct(raw: RawRows) -> tuple[np.ndarray, np.ndarray]:
+    return np.unique(raw.rating if raw.keep.all() else raw.rating[raw.keep], return_counts=True)
+
+
+def _inferred_scale(raw: RawRows) -> Scale:
+    values, counts = _distinct(raw)
+    require(len(values) > 1, f"{raw.table.name}: every rating is {values[0]:g}; set data.scale")
+    return infer_scale(values, counts)
+
+
+def _checked(raw: RawRows, scale: Scale) -> RawRows:
+    if not scale.holds(_distinct(raw)[0]).all():
+        problem = f"is off the rating scale, {scale}; correct it or set data.scale=[low,high,step]"
+        raw.table.refuse(raw.keep & ~scale.holds(raw.rating), raw.columns["rating"], problem)
+    return raw
+
+
+def _vocabulary(raw: RawRows, role: str, table: Table | None) -> pa.Array:
+    """The sorted ids that have a rating or a row in the side table."""
+    ids = raw.ids(role)
+    if table is not None:
+        listed = table.text(id_column(table, role))[1]
+        listed = listed.filter(pc.not_equal(listed, ""))
+        require(
+            pc.any(pc.is_in(listed, ids)).as_py(),
+            f"no id in {table.name} (such as {listed[:1].to_pylist()}) is among the {role}s of "
+            f"{raw.table.name} (such as {ids[:1].to_pylist()})",
+        )
+        ids = pa.concat_arrays([ids, listed])
+    return pc.unique(ids).sort()
+
+
+def _with_useful_times(raw: RawRows, ratings: Ratings) -> Ratings:
+    """Times that are all missing or all equal say nothing, and are dropped."""
+    if raw.time is None or ratings.time is None:
+        return ratings
+    if not np.fmax.reduce(ratings.time) > np.fmin.reduce(ratings.time):
+        return replace(ratings, time=None)
+    problem = "is not a time (data.columns.time=false ignores them)"
+    raw.table.refuse(raw.keep & np.isnan(raw.time), raw.columns["time"], problem)
+    return ratings
+
+
+def _shared(ratings: Ratings, test: Ratings) -> np.ndarray | None:
+    """Which ratings' pairs are also test pairs; None if there are none."""
+    pairs, wanted = np.sort(ratings.pairs()), np.sort(test.pairs())
+    both = wanted[pairs[np.searchsorted(pairs, wanted).clip(max=len(pairs) - 1)] == wanted]
+    return np.isin(ratings.pairs(), both) if len(both) else None
+
+
+def _split(
+    ratings: Ratings, fraction: float, settings: DataSettings, rng: np.random.Generator
+) -> tuple[Ratings, Ratings]:
+    published = settings.name == "ml-100k" and settings.split in movielens.PUBLISHED_SPLITS
+    require(
+        published or settings.split in ("random", "time", "last"),
+        f"data.split must be random, time, last or (for ml-100k) u1..u5, ua, ub: {settings.split}",
+    )
+    if fraction == 0:
+        return ratings, ratings[:0]
+    if settings.split == "time":
+        held = splits.by_time(ratings, fraction)
+    elif settings.split == "last":
+        held = splits.last_per_user(ratings, settings.last_n, rng)
+    else:
+        held = splits.at_random(ratings, fraction, rng)
+    return ratings[~held], ratings[held]

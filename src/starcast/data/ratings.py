@@ -1,0 +1,95 @@
+"""Indexed ratings, and the data set that a run trains on."""
+
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from starcast.data.features import ItemFeatures, UserFeatures
+from starcast.data.scale import Scale
+
+
+@dataclass(frozen=True)
+class Ratings:
+    """Parallel arrays: int32 indices, float32 ratings and, where known, float64 seconds."""
+
+    user: np.ndarray
+    item: np.ndarray
+    rating: np.ndarray
+    time: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.user)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Ratings":
+        time = None if self.time is None else self.time[rows]
+        return Ratings(self.user[rows], self.item[rows], self.rating[rows], time)
+
+    def __add__(self, other: "Ratings") -> "Ratings":
+        if not len(other):
+            return self
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        user, item, rating, *time = (
+            np.concatenate(pair) for pair in pairs if pair[0] is not None and pair[1] is not None
+        )
+        return Ratings(user, item, rating, *time)
+
+    def pairs(self) -> np.ndarray:
+        """One int64 for each distinct (user, item)."""
+        return self.user.astype(np.int64) << 32 | self.item
+
+    def latest(self) -> "Ratings":
+        """Keep one rating a pair: the latest by time, then the last in the file."""
+        if np.diff(np.sort(self.pairs())).all():
+            return self
+        pairs = self.pairs()
+        order = np.lexsort((pairs,) if self.time is None else (self.time, pairs))
+        return self[np.sort(order[np.append(np.diff(pairs[order]) != 0, True)])]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Split ratings with their ids and features.
+
+    Index `len(user_ids)` stands for any unknown user, and likewise for items. Features, and
+    every table of a model, have a last row for it.
+    """
+
+    train: Ratings
+    val: Ratings
+    test: Ratings
+    scale: Scale
+    user_ids: pa.Array
+    item_ids: pa.Array
+    users: UserFeatures
+    items: ItemFeatures
+    notes: tuple[str, ...] = ()
+
+    @property
+    def user_rows(self) -> int:
+        return len(self.user_ids) + 1
+
+    @property
+    def item_rows(self) -> int:
+        return len(self.item_ids) + 1
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A checksum of all that training reads. Test rows are not part of it."""
+        parts = [*vars(self.train).values(), *vars(self.val).values(), self.items.year]
+        parts += [self.items.genres, *self.users.blocks]
+        total = zlib.crc32(str(self.scale).encode())
+        for part in parts:
+            if part is not None:
+                total = zlib.crc32(np.ascontiguousarray(part), total)
+        for ids in (self.user_ids, self.item_ids):
+            total = zlib.crc32("\n".join(ids.to_pylist()).encode(), total)
+        return f"{len(self.train)}-{total:08x}"
+
+    def summary(self) -> str:
+        """What was read, in a few lines."""
+        sizes = f"{len(self.train):,} train, {len(self.val):,} val, {len(self.test):,} test"
+        ids = f"{len(self.user_ids):,} users, {len(self.item_ids):,} items"
+        return "\n".join([*self.notes, f"Ratings: {sizes}; {ids}; scale {self.scale}"])

@@ -1,0 +1,78 @@
+"""The rating scale: its range and, if it is discrete, its levels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from starcast.errors import require
+
+MAX_INFERRED_LEVELS = 21
+MAX_LEVELS = 101
+_TOLERANCE = 0.01  # of a step: thirds are written as 0.33
+
+
+@dataclass(frozen=True)
+class Scale:
+    """`levels` evenly spaced values from `low` to `high`, or all between them if `levels` is 0."""
+
+    low: float
+    high: float
+    levels: int = 0
+
+    @property
+    def step(self) -> float:
+        return (self.high - self.low) / (self.levels - 1)
+
+    @property
+    def values(self) -> np.ndarray:
+        return np.linspace(self.low, self.high, self.levels)
+
+    def __str__(self) -> str:
+        steps = f"in steps of {self.step:g}" if self.levels else "(continuous)"
+        return f"{self.low:g} to {self.high:g} {steps}"
+
+    def holds(self, ratings: np.ndarray) -> np.ndarray:
+        """Which ratings lie on the scale."""
+        if not self.levels:
+            return (ratings >= np.float32(self.low)) & (ratings <= np.float32(self.high))
+        position = (ratings - self.low) / self.step
+        return np.abs(position - position.round().clip(0, self.levels - 1)) <= _TOLERANCE
+
+
+def stated_scale(setting: Sequence[float]) -> Scale:
+    """The scale given as [low, high] or [low, high, step]."""
+    usage = f"data.scale must be [low,high] or [low,high,step], not {setting}"
+    require(len(setting) in (2, 3) and -np.inf < setting[0] < setting[1] < np.inf, usage)
+    low, high, *step = map(float, setting)
+    if not step:
+        return Scale(low, high)
+    require(0 < step[0] <= high - low, usage)
+    steps = (high - low) / step[0]
+    require(abs(steps - round(steps)) <= _TOLERANCE, f"data.scale: {step[0]} does not divide it")
+    require(steps < MAX_LEVELS, f"data.scale has over {MAX_LEVELS} levels; leave out the step")
+    return Scale(low, high, round(steps) + 1)
+
+
+def infer_scale(values: np.ndarray, counts: np.ndarray) -> Scale:
+    """The scale of these sorted distinct ratings, leaving stray values off it.
+
+    Values are stray if they are very rare and would make a discrete scale continuous, or more
+    than double its range: a 55 or a 3.7 among 1 to 5.
+    """
+    whole = _spanning(values)
+    by_count = np.argsort(counts, kind="stable")
+    rare = np.cumsum(counts[by_count]) <= max(counts.sum() // 1000, counts.sum() >= 20)
+    common = np.sort(values[by_count[~rare]])
+    if len(common) < 3 or not (usual := _spanning(common)).levels:
+        return whole
+    if whole.levels and whole.high - whole.low <= 2 * (usual.high - usual.low):
+        return whole
+    return usual
+
+
+def _spanning(values: np.ndarray) -> Scale:
+    # Through text, so that float32's 0.1 becomes 0.1.
+    low, high = float(str(values[0])), float(str(values[-1]))
+    grids = (Scale(low, high, n) for n in range(len(values), MAX_INFERRED_LEVELS + 1))
+    return next((scale for scale in grids if scale.holds(values).all()), Scale(low, high))

@@ -1,0 +1,47 @@
+"""The `data.*` settings. Their defaults are in conf/data."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from starcast.errors import require, require_at_least
+
+
+@dataclass
+class Columns:
+    user: Any
+    item: Any
+    rating: Any
+    time: Any
+
+
+@dataclass
+class DataSettings:
+    name: str
+    path: str | None
+    test_path: str | None
+    items: str | None
+    users: str | None
+    url: str | None
+    sha256: str | None
+    split: str
+    test_fraction: float
+    val_fraction: float
+    last_n: int
+    seed: int
+    scale: list[float] | None
+    delimiter: str | None
+    encoding: str | None
+    columns: Columns
+
+    def __post_init__(self) -> None:
+        require_at_least(1, "data", last_n=self.last_n)
+        require_at_least(0, "data", seed=self.seed)
+        for key in ("test_fraction", "val_fraction"):
+            value = getattr(self, key)
+            require(0 <= value < 1, f"data.{key} must be at least 0 and below 1, not {value}")
+        if self.delimiter in ("tab", "\\t"):
+            self.delimiter = "\t"
+        require(
+            self.delimiter in (None, "::") or len(str(self.delimiter).encode()) == 1,
+            f"data.delimiter must be one character, 'tab' or '::', not {self.delimiter!r}",
+        )

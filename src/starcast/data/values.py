@@ -1,0 +1,78 @@
+"""Text cells as ids, numbers and times."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from starcast.data.table import Table
+from starcast.errors import require
+
+MISSING = ["", "na", "n/a", "nan", "null", "none"]
+_LATEST_SECONDS = 1e11  # the year 5138: anything larger counts in a finer unit
+
+
+def index_of(ids: pa.Array, vocabulary: pa.Array) -> np.ndarray:
+    """Each id's index; an unknown id gets `len(vocabulary)`."""
+    return pc.index_in(ids, vocabulary).fill_null(len(vocabulary)).to_numpy()
+
+
+def is_missing(values: pa.Array) -> np.ndarray:
+    """Which texts stand for "no value". Never used on ids."""
+    return pc.is_in(pc.utf8_lower(values), pa.array(MISSING)).to_numpy(zero_copy_only=False)
+
+
+def to_numbers(values: pa.Array) -> np.ndarray:
+    """Texts as float64, with decimal commas; NaN where there is no finite number."""
+    text = pc.replace_substring(values, ",", ".").to_pandas()
+    numbers = pd.to_numeric(text, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    return np.where(np.isfinite(numbers), numbers, np.nan)
+
+
+def read_ratings(table: Table, column: int) -> np.ndarray:
+    """A column as float32, NaN where the cell is empty."""
+    codes, values = table.text(column)
+    numbers = to_numbers(values)
+    bad = ~(np.abs(numbers) < 1e30) & ~is_missing(values)
+    if bad.any():
+        table.refuse(bad[codes], column, "is not a rating")
+    return numbers.astype(np.float32)[codes]
+
+
+def read_times(table: Table, column: int) -> np.ndarray:
+    """A column of epoch times or dates as float64 seconds, NaN where the cell is empty."""
+    try:
+        seconds = table.columns[column].cast(pa.float64(), safe=False).to_numpy()
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        codes, values = table.text(column)
+        seconds, missing = to_numbers(values), is_missing(values)
+        if np.isnan(seconds[~missing]).sum() * 2 > (~missing).sum():
+            seconds = _dates(table.name, values.to_pandas().mask(missing))
+        bad = np.isnan(seconds) & ~missing
+        table.refuse(bad[codes], column, "is not a time (data.columns.time=false ignores them)")
+        seconds = seconds[codes]
+    table.refuse(np.isinf(seconds), column, "is not a time")
+    while np.fmax.reduce(np.abs(seconds), initial=0) > _LATEST_SECONDS:
+        seconds = seconds / 1000
+    return seconds
+
+
+def _dates(name: str, text: pd.Series) -> np.ndarray:
+    def parse(**how: object) -> np.ndarray:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            dates = pd.to_datetime(text, errors="coerce", utc=True, **how)
+        return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
+
+    iso = parse(format="ISO8601")
+    if not np.isnan(iso).all():
+        return iso
+    best, other = sorted((parse(), parse(dayfirst=True)), key=lambda s: np.isnan(s).sum())
+    differ = np.abs(best - other) > 0
+    require(
+        np.isnan(best).sum() < np.isnan(other).sum() or not differ.any(),
+        f"{name}: {text.iloc[differ.argmax()]!r} could be day first or month first; "
+        "write dates as 2024-01-31, or set data.columns.time=false",
+    )
+    return best

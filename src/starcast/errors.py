@@ -1,0 +1,20 @@
+"""The one exception that users are meant to see."""
+
+
+class StarcastError(ValueError):
+    """Bad input or a bad setting. The message names the cause, and needs no traceback."""
+
+
+def require(condition: object, message: str) -> None:
+    """Raise `StarcastError(message)` unless `condition` holds."""
+    if not condition:
+        raise StarcastError(message)
+
+
+def require_at_least(minimum: float, section: str, **settings: float | None) -> None:
+    """Check numeric settings of one section; None means "not set" and passes."""
+    for key, value in settings.items():
+        require(
+            value is None or minimum <= value < float("inf"),
+            f"{section}.{key} must be at least {minimum}, not {value}",
+        )

@@ -1,0 +1,1 @@
+"""Scorers and heads as plain PyTorch modules: the specification that kernels follow."""

@@ -1,0 +1,192 @@
+"""Heads turn a score into a loss, a prediction and the probability of every level."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from starcast.data.scale import Scale
+from starcast.models.links import LINKS, log_between
+
+
+class Score(NamedTuple):
+    """A scorer's output, one value a pair. `variance` multiplies that of the head's noise."""
+
+    mean: Tensor
+    variance: Tensor | None = None
+
+
+class Head(nn.Module, ABC):
+    """P(rating <= level j) = F((cutpoint_j - score) / deviation), for a discrete scale.
+
+    `user` holds each pair's user index, for heads whose cutpoints differ between users.
+    """
+
+    def __init__(self, scale: Scale, link: str) -> None:
+        super().__init__()
+        self.scale, self.link = scale, link
+
+    @abstractmethod
+    def start(self, rating: Tensor) -> None:
+        """Set the parameters so that a score of zero describes these ratings."""
+
+    @abstractmethod
+    def refit(self, score: Tensor, rating: Tensor) -> None:
+        """Move the parameters toward their best values for these fixed scores."""
+
+    @abstractmethod
+    def target(self, rating: Tensor) -> Tensor:
+        """Ratings in the form that kernels take."""
+
+    @abstractmethod
+    def cutpoints(self, user: Tensor | None = None) -> Tensor:
+        """Shape [levels - 1], or [pairs, levels - 1]."""
+
+    @abstractmethod
+    def loss(self, score: Score, rating: Tensor) -> Tensor:
+        """What training minimizes, for each pair."""
+
+    @abstractmethod
+    def predict(self, score: Score, user: Tensor | None = None) -> Tensor:
+        """The predicted rating, within the scale."""
+
+    def level(self, rating: Tensor) -> Tensor:
+        """Each rating's level, counted from 0."""
+        return ((rating - self.scale.low) / self.scale.step).round_().long()
+
+    def deviation(self, score: Score) -> Tensor:
+        """The scale of the noise, for each pair."""
+        return torch.ones_like(score.mean) if score.variance is None else score.variance.sqrt()
+
+    def _standardized(self, score: Score, user: Tensor | None) -> Tensor:
+        return (self.cutpoints(user) - score.mean[:, None]) / self.deviation(score)[:, None]
+
+    def _edges(self, score: Score, user: Tensor | None) -> Tensor:
+        edges = pad(self._standardized(score, user), (1, 0), value=-math.inf)
+        return pad(edges, (0, 1), value=math.inf)
+
+    def _edges_of(self, score: Score, rating: Tensor, user: Tensor | None) -> tuple[Tensor, Tensor]:
+        edges, level = self._edges(score, user), self.level(rating)[:, None]
+        return edges.gather(1, level)[:, 0], edges.gather(1, level + 1)[:, 0]
+
+    def probabilities(self, score: Score, user: Tensor | None = None) -> Tensor:
+        """Shape [pairs, levels]."""
+        edges = self._edges(score, user)
+        return log_between(LINKS[self.link], edges[:, :-1], edges[:, 1:]).exp()
+
+    def log_likelihood(self, score: Score, rating: Tensor, user: Tensor | None = None) -> Tensor:
+        """log P(rating), for each pair."""
+        return log_between(LINKS[self.link], *self._edges_of(score, rating, user))
+
+
+class OrdinalHead(Head):
+    """The cumulative-link model. It predicts the expected rating.
+
+    Cutpoints are a first value plus positive gaps, so they are always in order. `user_cutpoints`,
+    shape [user rows, levels - 1], takes their place if a solver has set it.
+    """
+
+    user_cutpoints: Tensor | None
+
+    def __init__(self, scale: Scale, link: str = "logit") -> None:
+        super().__init__(scale, link)
+        self.first_and_log_gaps = nn.Parameter(torch.zeros(scale.levels - 1))
+        self.register_buffer("user_cutpoints", None)
+
+    def cutpoints(self, user: Tensor | None = None) -> Tensor:
+        if user is not None and self.user_cutpoints is not None:
+            return self.user_cutpoints.index_select(0, user)
+        raw = self.first_and_log_gaps
+        return torch.cat([raw[:1], raw[1:].exp()]).cumsum(0)
+
+    @torch.no_grad()
+    def set_cutpoints(self, cutpoints: Tensor) -> None:
+        self.first_and_log_gaps.copy_(torch.cat([cutpoints[:1], cutpoints.diff().log()]))
+
+    def start(self, rating: Tensor) -> None:
+        half = self.scale.step / 2
+        counts = rating.histc(self.scale.levels, self.scale.low - half, self.scale.high + half)
+        # A little weight on every level keeps one that nobody used possible.
+        counts = counts.double() + max(0.5, len(rating) * 1e-5)
+        self.set_cutpoints(LINKS[self.link].quantile(counts.cumsum(0)[:-1] / counts.sum()))
+
+    @torch.no_grad()
+    def refit(self, score: Tensor, rating: Tensor) -> None:
+        """One step of Fisher scoring, with the information taken from per-rating gradients."""
+        with torch.enable_grad():
+            edges = [e.detach().requires_grad_() for e in self._edges_of(Score(score), rating, None)]
+            slopes = torch.autograd.grad(log_between(LINKS[self.link], *edges).sum(), edges)
+        raw, level = self.first_and_log_gaps, self.level(rating)[:, None]
+        by_edge = score.new_zeros(len(score), self.scale.levels + 1)
+        by_edge.scatter_(1, torch.cat([level, level + 1], 1), torch.stack(slopes, 1))
+        jacobian = pad(raw[1:].exp(), (1, 0), value=1).expand(len(raw), -1).tril()
+        gradients = by_edge[:, 1:-1] @ jacobian
+        information = gradients.T @ gradients + torch.eye(len(raw), device=raw.device)
+        step = torch.linalg.solve_ex(information, gradients.sum(0)).result
+        raw += step.clamp(-0.5, 0.5)
+        raw[1:].clamp_(min=-9)
+
+    def target(self, rating: Tensor) -> Tensor:
+        """The level."""
+        return ((rating - self.scale.low) / self.scale.step).round_()
+
+    def loss(self, score: Score, rating: Tensor) -> Tensor:
+        return -self.log_likelihood(score, rating)
+
+    def predict(self, score: Score, user: Tensor | None = None) -> Tensor:
+        above = LINKS[self.link].survival(self._standardized(score, user))
+        return (self.scale.low + self.scale.step * above.sum(1)).clamp(max=self.scale.high)
+
+
+class GaussianHead(Head):
+    """rating = mean + spread * (score + noise * N(0, 1)), with a squared-error loss.
+
+    `mean` and `spread` are those of the training ratings, so scores do not depend on the scale's
+    units. On a discrete scale a level's probability is the mass between the midpoints around it.
+    """
+
+    mean: Tensor
+    spread: Tensor
+    noise: Tensor
+
+    def __init__(self, scale: Scale) -> None:
+        super().__init__(scale, "probit")
+        for name, value in {"mean": 0.0, "spread": 1.0, "noise": 1.0}.items():
+            self.register_buffer(name, torch.tensor(value))
+
+    def start(self, rating: Tensor) -> None:
+        self.mean.copy_(rating.mean())
+        spread = (rating - self.mean).square_().mean().sqrt()
+        self.spread.copy_(spread.clamp(min=(self.scale.high - self.scale.low) / 1000))
+
+    @torch.no_grad()
+    def refit(self, score: Tensor, rating: Tensor) -> None:
+        self.noise.copy_((self.target(rating) - score).square().mean().sqrt().clamp(min=1e-3))
+
+    def target(self, rating: Tensor) -> Tensor:
+        """The standardized rating."""
+        return (rating - self.mean).div_(self.spread)
+
+    def cutpoints(self, user: Tensor | None = None) -> Tensor:
+        steps = torch.arange(self.scale.levels - 1, device=self.mean.device, dtype=self.mean.dtype)
+        return self.target(self.scale.low + (steps + 0.5) * self.scale.step)
+
+    def deviation(self, score: Score) -> Tensor:
+        return self.noise * super().deviation(score)
+
+    def loss(self, score: Score, rating: Tensor) -> Tensor:
+        return (self.target(rating) - score.mean).square() / 2
+
+    def predict(self, score: Score, user: Tensor | None = None) -> Tensor:
+        return (self.mean + self.spread * score.mean).clamp(self.scale.low, self.scale.high)
+
+    def log_likelihood(self, score: Score, rating: Tensor, user: Tensor | None = None) -> Tensor:
+        """log P(rating) on a discrete scale, the log density on a continuous one."""
+        if self.scale.levels:
+            return super().log_likelihood(score, rating)
+        deviation = self.deviation(score)
+        normalizer = deviation * self.spread * math.sqrt(2 * math.pi)
+        return -self.loss(score, rating) / deviation**2 - normalizer.log()

@@ -1,0 +1,57 @@
+"""Link functions: the distribution F of the noise added to a score."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+from torch.special import log_ndtr, ndtri
+
+Function = Callable[[Tensor], Tensor]
+
+
+class Link(NamedTuple):
+    survival: Function
+    log_cdf: Function
+    log_survival: Function
+    quantile: Function
+
+
+def _hazard(x: Tensor) -> Tensor:
+    return x.clamp(max=60).exp()  # finite in float32, with room to be summed
+
+
+def _cloglog_log_cdf(x: Tensor) -> Tensor:
+    # log(1 - exp(-e^x)) tends to x, and e^x would underflow.
+    return torch.where(x < -40, x, (-torch.expm1(-x.clamp(-40, 6).exp())).log())
+
+
+LINKS = {
+    "logit": Link(lambda x: torch.sigmoid(-x), logsigmoid, lambda x: logsigmoid(-x), torch.logit),
+    "probit": Link(
+        lambda x: torch.erfc(x / math.sqrt(2)) / 2, log_ndtr, lambda x: log_ndtr(-x), ndtri
+    ),
+    "cloglog": Link(
+        lambda x: torch.exp(-_hazard(x)),
+        _cloglog_log_cdf,
+        lambda x: -_hazard(x),
+        lambda p: torch.log(-torch.log1p(-p)),
+    ),
+}
+
+
+def log_between(link: Link, lower: Tensor, upper: Tensor) -> Tensor:
+    """log(F(upper) - F(lower)), where `lower` may be -inf and `upper` inf.
+
+    With S = 1 - F, the difference equals F(upper) S(lower) - F(lower) S(upper). Every factor has
+    an accurate logarithm in both tails, so no branch on the sign is needed.
+    """
+    bottom, top = lower.isinf(), upper.isinf()
+    # Finite stand-ins keep NaN out of the gradient of the branches that are not taken.
+    lower, upper = lower.masked_fill(bottom, 0), upper.masked_fill(top, 0)
+    first = link.log_cdf(upper).masked_fill(top, 0) + link.log_survival(lower).masked_fill(bottom, 0)
+    ratio = link.log_cdf(lower) + link.log_survival(upper) - first
+    ratio = ratio.clamp(max=-torch.finfo(ratio.dtype).tiny).masked_fill(bottom | top, -1)
+    return first + (-torch.expm1(ratio)).log().masked_fill(bottom | top, 0)

@@ -1,0 +1,85 @@
+"""Terms of the score that depend on when a rating is given. Times are float64 seconds."""
+
+import torch
+from torch import Tensor, nn
+
+DAY = 86_400
+
+
+class Drift(nn.Module):
+    """slope[row] * (log(1 + days since the row's first rating) - centre[row]).
+
+    After the row's last training rating, and where the time is unknown, it holds its last value.
+    """
+
+    first: Tensor
+    last: Tensor
+    centre: Tensor
+    slope: Tensor
+
+    def __init__(self, rows: int) -> None:
+        super().__init__()
+        for name in ("first", "last"):
+            self.register_buffer(name, torch.zeros(rows, dtype=torch.float64))
+        for name in ("centre", "slope"):
+            self.register_buffer(name, torch.zeros(rows))
+
+    @classmethod
+    def spanning(cls, rows: int, index: Tensor, time: Tensor) -> "Drift":
+        """A drift of zero over the times of these ratings."""
+        drift = cls(rows).to(time.device)
+        drift.first.scatter_reduce_(0, index.long(), time, "amin", include_self=False)
+        drift.last.scatter_reduce_(0, index.long(), time, "amax", include_self=False)
+        age = drift.age(index, time)
+        drift.centre.scatter_reduce_(0, index.long(), age, "mean", include_self=False)
+        return drift
+
+    def age(self, index: Tensor, time: Tensor) -> Tensor:
+        """What the slope multiplies."""
+        elapsed = torch.fmin(time, self.last[index]) - self.first[index]
+        return (elapsed.clamp(min=0) / DAY).float().log1p() - self.centre[index]
+
+    def forward(self, index: Tensor, time: Tensor) -> Tensor:
+        return self.slope[index] * self.age(index, time)
+
+
+class Mood(nn.Module):
+    """One effect for each user and window of time (a UTC day, say) with a training rating.
+
+    In any other window the effect is zero, and its variance is added to the score's.
+    """
+
+    seconds: Tensor
+    keys: Tensor
+    effect: Tensor
+    variance: Tensor
+
+    def __init__(self, windows: int) -> None:
+        super().__init__()
+        self.register_buffer("seconds", torch.tensor(float(DAY), dtype=torch.float64))
+        self.register_buffer("keys", torch.zeros(windows, dtype=torch.int64))
+        self.register_buffer("effect", torch.zeros(windows))
+        self.register_buffer("variance", torch.tensor(0.0))
+
+    @classmethod
+    def covering(cls, seconds: float, user: Tensor, time: Tensor) -> "Mood":
+        """Effects of zero for the windows of these ratings."""
+        mood = cls(0).to(time.device)
+        mood.seconds.fill_(seconds)
+        mood.keys = mood._key(user, time).unique()
+        mood.effect = torch.zeros(len(mood.keys), device=time.device)
+        return mood
+
+    def _key(self, user: Tensor, time: Tensor) -> Tensor:
+        window = (time / self.seconds).floor().nan_to_num(2**31).clamp(1 - 2**31, 2**31)
+        return (user.long() << 32) + window.long()
+
+    def find(self, user: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
+        """Each pair's position among the windows, and whether its window is really there."""
+        key = self._key(user, time)
+        position = torch.searchsorted(self.keys, key).clamp(max=len(self.keys) - 1)
+        return position, self.keys[position] == key
+
+    def forward(self, user: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
+        position, known = self.find(user, time)
+        return self.effect[position] * known, self.variance * ~known

@@ -1,0 +1,1 @@
+"""What a training step does to a model. No solver has a loop of its own."""

@@ -1,0 +1,98 @@
+"""What the Lightning module asks of a solver."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed
+from torch import Tensor
+
+from starcast.data.ratings import Dataset
+from starcast.models.model import Batch, RatingModel
+
+
+@dataclass(frozen=True)
+class World:
+    """This process's place among those that train one model."""
+
+    rank: int = 0
+    size: int = 1
+
+    def share(self, count: int, rank: int | None = None) -> slice:
+        """The part of `range(count)` that a process takes; by default this one."""
+        rank = self.rank if rank is None else rank
+        return slice(count * rank // self.size, count * (rank + 1) // self.size)
+
+    def exchange(self, values: Tensor, parts: list[slice]) -> None:
+        """Copy everywhere the consecutive `parts` of `values` that each process has a share of."""
+        for rank in range(self.size if self.size > 1 else 0):
+            if owned := parts[self.share(len(parts), rank)]:
+                torch.distributed.broadcast(values[owned[0].start : owned[-1].stop], rank)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A model to fit, with its training ratings already on the model's device."""
+
+    model: RatingModel
+    dataset: Dataset
+    train: Batch
+    seed: int
+    world: World = World()
+
+    @property
+    def device(self) -> torch.device:
+        return self.train.user.device
+
+    def counts(self) -> tuple[Tensor, Tensor]:
+        """Training ratings for each user row, and for each item row."""
+        return (
+            torch.bincount(self.train.user, minlength=self.dataset.user_rows),
+            torch.bincount(self.train.item, minlength=self.dataset.item_rows),
+        )
+
+    def seed_for(self, *purpose: int) -> int:
+        """A seed that depends only on its arguments, so a checkpoint needs no random state."""
+        return int(np.random.SeedSequence(self.seed, spawn_key=purpose).generate_state(1)[0])
+
+    def generator(self, *purpose: int) -> torch.Generator:
+        return torch.Generator(self.device).manual_seed(self.seed_for(*purpose))
+
+    def sample(self, size: int) -> Batch:
+        """The same random training ratings every time; all of them if there are few."""
+        if self.train.size <= size:
+            return self.train
+        rows = torch.randint(self.train.size, (size,), generator=self.generator(), device=self.device)
+        return self.train.take(rows.sort().values)
+
+
+class Solver(ABC):
+    """After `end_epoch`, `problem.model` is complete: it can be validated or saved as it is."""
+
+    epochs: int
+    steps_per_epoch = 1
+    burn_in_epochs = 0
+    kernels = "torch"
+    divergence_hint = "lower solver.lr"
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+    @abstractmethod
+    def step(self, epoch: int, index: int) -> Tensor | None:
+        """Return a loss for `optimizer()` to minimize, or update the parameters directly."""
+
+    def optimizer(self) -> torch.optim.Optimizer | None:
+        return None
+
+    def end_epoch(self, epoch: int) -> None:  # noqa: B027
+        """Bring the model up to date with the solver's state."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """What resuming needs besides the model and the optimizer."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
+        """Take up a `state_dict`, which may come from another device."""

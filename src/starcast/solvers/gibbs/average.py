@@ -1,0 +1,193 @@
+"""Turns the chain's samples into one compact model.
+
+Samples are averaged over a window of sweeps, within which the factors barely rotate. Windows are
+then averaged as products of factors, and cut back to a few times the rank after each one.
+"""
+
+import os
+
+import torch
+from torch import Tensor, nn
+
+from starcast.models.factorization import Factorization, Uncertainty
+from starcast.models.heads import GaussianHead, Head, OrdinalHead
+from starcast.solvers.gibbs import features
+from starcast.solvers.gibbs.assembly import Rows
+from starcast.solvers.gibbs.chain import Chain
+from starcast.solvers.gibbs.cutpoints import Cutpoints
+from starcast.solvers.gibbs.features import cross, jittered_cholesky, times
+from starcast.solvers.gibbs.layout import Shard
+from starcast.solvers.gibbs.side import Side
+
+X = lambda k, d: float(os.environ.get(k, d))
+WIDENING = int(X("WIDE", 3))
+MAX_LEVERAGE = X("LEV", 0.6)
+
+
+def truncate(a: Tensor, b: Tensor, weights: tuple[Tensor, Tensor], rank: int) -> tuple[Tensor, Tensor]:
+    """The factors of the given rank whose product is nearest to a b', with rows weighted."""
+    factor = jittered_cholesky(cross(a * weights[0][:, None], a))
+    squares, rotation = torch.linalg.eigh(factor.T @ cross(b * weights[1][:, None], b) @ factor)
+    squares, rotation = squares.flip(0)[:rank], rotation.flip(1)[:, :rank]
+    balance = (squares.clamp(min=0) + 1e-12 * squares[0] + 1e-30) ** 0.25
+    left = torch.linalg.solve_triangular(factor.T, rotation, upper=True)
+    return times(a, left * balance), times(b, factor @ rotation / balance)
+
+
+class Average:
+    """The running average. Its factors live in the scorer; the rest is in `means`."""
+
+    def __init__(self, chain: Chain, rows: dict[str, Rows], scorer: Factorization, head: Head) -> None:
+        self.chain, self.rows, self.scorer, self.head = chain, rows, scorer, head
+        self.sides = {"user": chain.users, "item": chain.items}
+        self.window: dict[str, Tensor] = {}
+        self.means: dict[str, Tensor] = {}
+        self.samples = 0
+        self.newcomers = {n: Newcomers(rows[n], side.layout.counts) for n, side in self.sides.items()}
+
+        users, items, device = len(scorer.user_bias), len(scorer.item_bias), scorer.user_bias.device
+        rank = WIDENING * scorer.rank
+        scorer.user_factors = nn.Parameter(torch.zeros(users, rank, device=device))
+        scorer.item_factors = nn.Parameter(torch.zeros(items, rank, device=device))
+        scorer.uncertainty = Uncertainty(users, items).to(device)
+        if isinstance(chain.observed, Cutpoints) and chain.observed.personal:
+            head.user_cutpoints = head.cutpoints().detach().repeat(users, 1)
+
+    def add(self) -> None:
+        """Add the chain's current state to the window."""
+        chain = self.chain
+        sample = {"noise": 1 / chain.precision}
+        for name, side in self.sides.items():
+            sample |= {f"{name}.factors": side.factors, f"{name}.noise": 1 / side.precision}
+            for term, effect in side.effects.items():
+                sample[f"{name}.{term}"] = effect.values
+                sample[f"{name}.{term}.variance"] = 1 / effect.prior.precision
+        if "bias" in chain.items.effects:
+            sample["item.weights"] = chain.items.effects["bias"].prior.weights[:, 0]
+        if isinstance(chain.observed, Cutpoints) and chain.observed.personal:
+            sample["cutpoints"] = chain.observed.values(chain.observed.log_gaps)
+        if self.samples:
+            for key, value in sample.items():
+                self.window[key] += value
+        else:
+            self.window = {key: value.clone() for key, value in sample.items()}
+        self.samples += 1
+
+    def close_window(self, share: float) -> None:
+        """Give the window this share of the average, and write the average into the model."""
+        window = {key: total / self.samples for key, total in self.window.items()}
+        for name, other in (("user", self.chain.items), ("item", self.chain.users)):
+            window[f"{name}.doubt"] = self._doubt(name, other, window)
+        self._merge_factors(window.pop("user.factors"), window.pop("item.factors"), share)
+        self.means = {k: self.means.get(k, v).lerp(v, share) for k, v in window.items()}
+        self.window, self.samples = {}, 0
+        self._publish()
+
+    def _doubt(self, name: str, other: Side, window: dict[str, Tensor]) -> Tensor:
+        """How far each row's last sample puts its ratings' scores from the window's mean."""
+        side = self.sides[name]
+        factors = side.factors - window[f"{name}.factors"]
+        effects = [(e, e.values - window[f"{name}.{term}"]) for term, e in side.effects.items()]
+        doubt = torch.empty_like(side.precision)
+
+        def measure(shard: Shard) -> None:
+            gap = side.kernel.dots(shard.groups, factors[shard.rows], other.factors)
+            for effect, values in effects:
+                gap += effect.of(shard.number, values)
+            doubt[shard.rows] = shard.total(gap.square_())
+
+        side.layout.each(measure)
+        side.layout.exchange_rows(doubt)
+        return doubt / side.layout.counts * (X("DB", 1) * self.samples / max(self.samples - 1, 1))
+
+    def _merge_factors(self, users: Tensor, items: Tensor, share: float) -> None:
+        if not self.scorer.rank:
+            return
+        joined = []
+        for name, new in (("user", users), ("item", items)):
+            old = getattr(self.scorer, f"{name}_factors")[self.rows[name].rated]
+            joined.append(torch.cat([old * (1 - share) ** 0.5, new * share**0.5], 1))
+        weights = self.chain.users.layout.counts ** X("TW", 1), self.chain.items.layout.counts ** X("TW", 1)
+        for name, factors in zip(self.sides, truncate(*joined, weights, self.scorer.rank), strict=True):
+            self.newcomers[name].fill(getattr(self.scorer, f"{name}_factors"), factors)
+
+    def _publish(self) -> None:
+        scorer, head, means = self.scorer, self.head, self.means
+        assert scorer.uncertainty is not None
+        # Uncertainty is stated relative to the head's own noise, which for the ordinal head is 1.
+        unit = means["noise"] if isinstance(head, GaussianHead) else torch.ones_like(means["noise"])
+        if isinstance(head, GaussianHead):
+            head.noise.copy_(unit[0].sqrt())
+        for name, side in self.sides.items():
+            rated, newcomers = self.rows[name].rated, self.newcomers[name]
+            noise, doubt = (getattr(scorer.uncertainty, f"{name}_{k}") for k in ("noise", "doubt"))
+            own = means[f"{name}.noise"]
+            noise[:] = (own @ newcomers.weight)
+            noise[rated] = own
+            # Left out of the fit, a rating's score would be less sure than it is here.
+            leverage = (means[f"{name}.doubt"] / (own * means["noise"])).clamp(max=MAX_LEVERAGE)
+            bias = getattr(scorer, f"{name}_bias")
+            spread = torch.zeros_like(unit)
+            if f"{name}.bias" in means:
+                spread = spread + newcomers.fill(bias[:, None], means[f"{name}.bias"][:, None])
+            doubt[:] = spread + self._taste_spread(name)
+            doubt[rated] = means[f"{name}.doubt"] / (1 - leverage)
+            doubt /= unit
+            if "drift" in side.effects:
+                scorer.drifts[name].slope[rated] = means[f"{name}.drift"]
+        scorer.uncertainty.user_noise *= means["noise"] / unit
+        for number, mood in enumerate(scorer.moods):
+            mood.effect.copy_(means[f"user.mood{number}"])
+            mood.variance.copy_((means[f"user.mood{number}.variance"] / unit)[0])
+        if "item.weights" in means:
+            self._split_item_bias()
+        if isinstance(head, OrdinalHead) and head.user_cutpoints is not None:
+            head.set_cutpoints(self.newcomers["user"].weight @ means["cutpoints"])
+            head.user_cutpoints[:] = head.cutpoints()
+            head.user_cutpoints[self.rows["user"].rated] = means["cutpoints"]
+
+    def _taste_spread(self, name: str) -> Tensor:
+        """The variance of p . q if this side's row were drawn from its prior."""
+        side, other = self.sides[name], "item" if name == "user" else "user"
+        squares = self.newcomers[other].weight @ self.sides[other].factors[:, : side.rank].square()
+        return (squares / side.prior.precision).sum()
+
+    def _split_item_bias(self) -> None:
+        """b_year and b_genre are the prior-mean weights of the item bias; b_item is the rest."""
+        scorer, weights = self.scorer, self.means["item.weights"]
+        scales = self.chain.items.effects["bias"].prior.design.scales
+        years, genres = len(scorer.year_bias), len(scorer.genre_bias)
+        by_year, by_genre = (block.any() for block in self.rows["item"].content)
+        steps = features.year_steps(years, weights.device)[:-1]
+        scorer.year_bias.copy_(steps @ weights[:years] * scales[0] * by_year)
+        scorer.genre_bias.copy_(weights[years : years + genres] * scales[1] * by_genre)
+        scorer.item_bias.sub_(scorer.content_bias()).mul_(scorer.item_bias.requires_grad)
+
+
+class Newcomers:
+    """Predicts rows that have no ratings from their content alone, by ridge regression.
+
+    The chain's prior means cannot, because they also rest on who rated what.
+    """
+
+    def __init__(self, rows: Rows, counts: Tensor) -> None:
+        self.rated, self.weight = rows.rated, counts ** X("NW", 0.5) / (counts ** X("NW", 0.5)).sum()
+        self.content = None
+        if rows.content:
+            scaled = [b * b.square().sum(1).mean().clamp(min=1e-6).rsqrt() for b in rows.content]
+            content = torch.cat(scaled, 1)
+            self.content = content - self.weight @ content[self.rated]
+            self.content[-1] = 0  # the row for unknown ids
+            self.weighted = self.content[self.rated] * self.weight[:, None]
+            gram = cross(self.weighted, self.content[self.rated])
+            gram.diagonal().add_(X("NR", 20) * self.weight.square().sum())
+            self.inverse = torch.linalg.inv_ex(gram).inverse
+
+    def fill(self, table: Tensor, values: Tensor) -> Tensor:
+        """Write `values` into the rated rows and predict the rest; return the error variance."""
+        table[:] = mean = self.weight @ values
+        if self.content is not None:
+            table += times(self.content, self.inverse @ cross(self.weighted, values - mean))
+        missed = self.weight @ (table[self.rated, 0] - values[:, 0]).square()
+        table[self.rated] = values
+        return missed

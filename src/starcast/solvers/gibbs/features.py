@@ -1,0 +1,102 @@
+"""The features that a row's prior mean is a linear function of."""
+
+import os
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from starcast.solvers.gibbs.layout import Layout, Shard
+from starcast.threads import parallel_map, spans
+
+X = lambda k, d: float(os.environ.get(k, d))
+ROWS = 4096
+POWER_ITERATIONS = 2
+
+
+def _row_spans(matrix: Tensor) -> list[slice]:
+    return spans(len(matrix), len(matrix) if matrix.is_cuda else ROWS)
+
+
+def cross(a: Tensor, b: Tensor) -> Tensor:
+    """a' b in float64, for tall matrices."""
+    parts = parallel_map(lambda rows: a[rows].T @ b[rows], _row_spans(a))
+    return sum(parts[1:], parts[0].double())
+
+
+def times(a: Tensor, b: Tensor) -> Tensor:
+    """a b, for a tall float32 `a`."""
+    out, b = a.new_empty(len(a), b.shape[1]), b.float()
+    parallel_map(lambda rows: torch.mm(a[rows], b, out=out[rows]), _row_spans(a))
+    return out
+
+
+def jittered_cholesky(gram: Tensor) -> Tensor:
+    """The factor of a Gram matrix that was summed in float32 and may be singular."""
+    diagonal = gram.diagonal()
+    return torch.linalg.cholesky_ex(gram + (1e-4 * (diagonal + diagonal.mean()) + 1e-12).diag()).L
+
+
+class Design(NamedTuple):
+    """Blocks of features side by side. The weights of one block share a learned variance."""
+
+    matrix: Tensor
+    gram: Tensor
+    membership: Tensor  # [columns, blocks], one-hot
+    scales: list[Tensor]  # what each block was multiplied by
+
+    @classmethod
+    def of(cls, blocks: list[Tensor]) -> "Design":
+        scales = [block.square().sum(1).mean().clamp(min=1e-6).rsqrt() for block in blocks]
+        matrix = torch.cat([block * scale for block, scale in zip(blocks, scales, strict=True)], 1)
+        ones = (matrix.new_ones(block.shape[1], 1, dtype=torch.float64) for block in blocks)
+        return cls(matrix, cross(matrix, matrix), torch.block_diag(*ones), scales)
+
+
+def year_steps(years: int, device: torch.device) -> Tensor:
+    """[years + 1, years]: "this year or later" indicators, so b_year is a random walk.
+
+    They are centred over the years, and the last row, for a missing year, is zero.
+    """
+    steps = torch.ones(years, years, device=device).tril()
+    return torch.cat([steps - steps.mean(0), steps.new_zeros(1, years)])
+
+
+def activity(counts: Tensor) -> Tensor:
+    """How many ratings a row has, as a standardized logarithm and its square."""
+    log = counts.float().log()
+    log = (log - log.mean()) / log.std(correction=0).clamp(min=0.1)
+    return torch.stack([log, (log.square() - 1) / 2], 1)
+
+
+def _sum_over_ratings(layout: Layout, other: Tensor) -> Tensor:
+    def one(shard: Shard) -> Tensor:
+        index, starts = shard.groups.other, shard.groups.starts.int()
+        return torch.nn.functional.embedding_bag(index, other, starts[:-1], mode="sum")
+
+    return torch.cat(parallel_map(one, layout.shards))
+
+
+def who_rated_what(
+    users: Layout, items: Layout, dimensions: int, seed: int
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Each side's rated-by indicators, reduced to their leading singular directions.
+
+    The directions come in blocks that double in size, so weaker ones can be shrunk more.
+    """
+    size = min(dimensions, len(users.counts), len(items.counts))
+    if not size:
+        return [], []
+    start = torch.randn(len(items.counts), size, generator=torch.Generator().manual_seed(seed))
+    basis = start.to(users.counts.device)
+    found = []
+    for own, other in [(users, items), (items, users)] * int(X("PI", 3)):
+        summed = _sum_over_ratings(own, basis * other.counts[:, None] ** -X("FB", 0.25))
+        scaled = summed * own.counts[:, None] ** -X("FB", 0.25)
+        strength, rotation = torch.linalg.eigh(cross(scaled, scaled))
+        strength, rotation = strength.flip(0), rotation.flip(1)
+        basis = times(scaled, rotation * (strength + 1e-6 * strength[0]).rsqrt())
+        found = [*found[-1:], times(summed * own.counts[:, None] ** -X("FA", 0.5), rotation)]
+    edges = [edge for edge in (4, 8, 16, 32, 64, 128, 256, 512) if edge < size]
+    by_user, by_item = (list((side - side.mean(0)).tensor_split(edges, 1)) for side in found)
+    return by_user, by_item

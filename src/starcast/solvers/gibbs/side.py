@@ -1,0 +1,166 @@
+"""The parameters of the users, or of the items, and their conditional draws."""
+
+import os
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from starcast.kernels.interface import Draw, GibbsKernel, factor_table
+from starcast.solvers.gibbs.draws import Draws
+from starcast.solvers.gibbs.features import Design
+from starcast.solvers.gibbs.layout import Layout, Shard
+from starcast.solvers.gibbs.priors import LinearPrior, NoisePrior
+
+X = lambda k, d: float(os.environ.get(k, d))
+RELAXATION = X("OM", 1.5)
+FIRST_DEVIATION = X("FD", 0.2)
+
+
+class Effect(nn.Module):
+    """A term `values[group] * multiplier` of the score, whose groups each lie within one row.
+
+    `group` and `multiplier` list the ratings by user; `order` lists them by this side's rows, and
+    groups must be consecutive in it. A `tied` effect equals its prior mean.
+    """
+
+    values: Tensor
+
+    def __init__(
+        self,
+        layout: Layout,
+        order: Tensor | None,
+        group: Tensor,
+        multiplier: Tensor | None,
+        design: Design,
+        deviation: float,
+        tied: bool = False,
+    ) -> None:
+        super().__init__()
+        self.group, self.multiplier, self.tied = group, multiplier, tied
+        self.prior = LinearPrior(design, 1, deviation)
+        self.register_buffer("values", design.matrix.new_zeros(len(design.matrix)))
+        self._multiplier = multiplier if order is None or multiplier is None else multiplier[order]
+        self.spans, self._shards = [shard.rows for shard in layout.shards], layout.shards
+        if len(self.values) > len(layout.counts):
+            self._shards = [_regrouped(shard, group[shard.ratings]) for shard in layout.shards]
+            self.spans = [shard.rows for shard in self._shards]
+
+    def by_user(self, ratings: slice) -> Tensor:
+        term = self.values.index_select(0, self.group[ratings])
+        return term if self.multiplier is None else term.mul_(self.multiplier[ratings])
+
+    def of(self, number: int, values: Tensor) -> Tensor:
+        """The term for one shard's ratings, with these values in place of the current ones."""
+        shard = self._shards[number]
+        term = shard.spread(values)
+        return term if self._multiplier is None else term.mul_(self._multiplier[shard.ratings])
+
+    def update(self, number: int, weight: Tensor, error: Tensor, noise: Tensor) -> None:
+        shard, prior = self._shards[number], self.prior
+        x = None if self._multiplier is None else self._multiplier[shard.ratings]
+        weighted = weight if x is None else weight * x
+        variance = 1 / (prior.precision + shard.total(weighted if x is None else weighted * x))
+        values = self.values[shard.rows]
+        slope = shard.total(weighted * error) + prior.precision * (prior.mean[shard.rows, 0] - values)
+        jitter = (RELAXATION * (2 - RELAXATION) * variance).sqrt_()
+        move = RELAXATION * variance * slope + jitter * noise[shard.rows]
+        values += move
+        move = move.index_select(0, shard.row)
+        error -= move if x is None else move.mul_(x)
+
+
+def _regrouped(shard: Shard, group: Tensor) -> Shard:
+    rows = slice(int(group[0]), int(group[-1]) + 1)
+    starts = pad((group - rows.start).bincount().cumsum(0), (1, 0))
+    return shard._replace(rows=rows, row=group - rows.start, groups=shard.groups._replace(starts=starts))
+
+
+class Randomness(NamedTuple):
+    effects: list[Tensor]
+    factors: Draw
+    gamma: Tensor
+
+
+class Side(nn.Module):
+    """Effects, factors and a noise precision for every row."""
+
+    factors: Tensor
+    precision: Tensor
+
+    def __init__(
+        self,
+        layout: Layout,
+        design: Design,
+        effects: dict[str, Effect],
+        rank: int,
+        own_noise: bool,
+        kernel: GibbsKernel,
+        draws: Draws,
+    ) -> None:
+        super().__init__()
+        rows = len(layout.counts)
+        self.layout, self.rank, self.own_noise, self.kernel = layout, rank, own_noise, kernel
+        self.effects, self._effects = nn.ModuleDict(effects), list(effects.values())
+        self.prior = LinearPrior(design, rank, FIRST_DEVIATION)
+        self.noise_prior = NoisePrior(draws.device)
+        self.register_buffer("factors", factor_table(rows, rank, draws.device))
+        self.register_buffer("precision", torch.ones(rows, device=draws.device))
+        self.factors[:, :rank] = X("F0", 0.1) * draws.normal(rows, rank)
+        # Per row, after its update: sums of weight, weight * error and weight * error^2.
+        self.sums = torch.zeros(rows, 3, device=draws.device)
+
+    def update_priors(self, draws: Draws) -> None:
+        for effect in self._effects:
+            if not effect.tied:
+                effect.prior.update(effect.values[:, None], draws)
+        if self.rank:
+            self.prior.update(self.factors[:, : self.rank], draws)
+        if self.own_noise:
+            self.noise_prior.update(self.precision, draws)
+
+    def update_tied(self, draws: Draws) -> None:
+        for effect in self._effects:
+            if effect.tied:
+                effect.prior.update_tied(effect.values, self.sums[:, 0], self.sums[:, 1], draws)
+                effect.values = effect.prior.mean[:, 0]
+
+    def randomness(self, draws: Draws) -> Randomness:
+        rows, width = self.factors.shape
+
+        def padded(values: Tensor, fill: float) -> Tensor:
+            return values if width == self.rank else pad(values, (0, width - self.rank), value=fill)
+
+        noise, prior = padded(draws.normal(rows, self.rank), 0), self.prior
+        return Randomness(
+            [draws.normal(len(effect.values)) for effect in self._effects],
+            Draw(padded(prior.mean, 0), padded(prior.precision, 1), noise, RELAXATION),
+            draws.gamma(self.noise_prior.shape + self.layout.counts / 2),
+        )
+
+    def update(
+        self, shard: Shard, other: "Side", weight: Tensor, error: Tensor, random: Randomness
+    ) -> None:
+        """Redraw one shard's rows, keeping `error`, latent value minus score, up to date."""
+        rows = shard.rows
+        for effect, noise in zip(self._effects, random.effects, strict=True):
+            if not effect.tied:
+                effect.update(shard.number, weight, error, noise)
+        if self.rank:
+            draw = random.factors
+            draw = draw._replace(mean=draw.mean[rows], noise=draw.noise[rows])
+            self.kernel.update_rows(shard.groups, self.factors[rows], other.factors, weight, error, draw)
+
+        pulled = weight * error
+        sums = torch.stack([shard.total(term) for term in (weight, pulled, pulled * error)], 1)
+        if self.own_noise:
+            sums /= self.precision[rows, None]
+            self.precision[rows] = random.gamma[rows] / (self.noise_prior.shape + sums[:, 2] / 2)
+            sums *= self.precision[rows, None]
+        self.sums[rows] = sums
+
+    def exchange(self) -> None:
+        self.layout.exchange_rows(self.factors, self.precision, self.sums)
+        for effect in self._effects:
+            self.layout.world.exchange(effect.values, effect.spans)

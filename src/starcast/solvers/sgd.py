@@ -1,0 +1,111 @@
+"""Stochastic gradient descent, one fused pass over the ratings a step."""
+
+import os
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from starcast import kernels
+from starcast.errors import require, require_at_least
+from starcast.kernels.interface import OFFSET, SgdKernel, Side, Slopes, factor_table
+from starcast.models.factorization import Factorization
+from starcast.models.heads import OrdinalHead
+from starcast.solvers import objective
+from starcast.solvers.base import Problem, Solver
+
+X = lambda k, d: float(os.environ.get(k, d))
+TABLE_POINTS = 129
+TABLE_REACH = 8  # in standard units, as is the next
+MAX_SLOPE = 6
+
+
+@dataclass
+class SgdSettings(objective.Penalty):
+    name: str
+    epochs: int
+    patience: int | None
+    lr: float
+    init: float
+    kernels: str
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(1, "solver", epochs=self.epochs, patience=self.patience)
+        require_at_least(1e-12, "solver", lr=self.lr, init=self.init)
+
+
+def damped(step: Tensor, repeats: Tensor) -> Tensor:
+    """The step of a row that expects `repeats` updates at once, all computed from one value.
+
+    They add up, so they are scaled to never pass the minimum of a loss of unit curvature.
+    """
+    return step / (1 + X("DAMP", 1) * step * repeats)
+
+
+class Sgd(Solver):
+    """A row's step is lr * (its ratings + 20)^-0.3, and falls linearly to zero over the fit."""
+
+    def __init__(self, problem: Problem, settings: SgdSettings) -> None:
+        super().__init__(problem)
+        scorer, head, train = problem.model.scorer, problem.model.head, problem.train
+        require(isinstance(scorer, Factorization), "this scorer needs solver=autograd")
+        assert isinstance(scorer, Factorization)
+        self.settings, self.epochs = settings, settings.epochs
+        self.kernels = kernels.resolve(settings.kernels, problem.device)
+        self.kernel: SgdKernel = kernels.load(self.kernels, "sgd")
+        self.sample = problem.sample(objective.SAMPLE)
+        self.unit = objective.score_unit(head)
+
+        counts = problem.counts()
+        self.schedule = self.kernel.schedule(
+            train.user, train.item, head.target(train.rating), counts, problem.seed_for(1)
+        )
+        user_costs, item_costs = objective.costs(settings, self.unit)
+        shared = self.schedule.batch - 1
+        self.users = self._side(scorer, "user", counts[0], user_costs, shared * self.schedule.run)
+        self.items = self._side(scorer, "item", counts[1], item_costs, shared)
+        objective.randomize_factors(problem, scorer, counts, settings.init * self.unit**0.5)
+        weight = (counts[1] > 0) / self.items.terms[:, 2].clamp(min=1e-9)
+        self.content = objective.ContentBiases(scorer, weight, 0)
+        self.scorer = scorer
+
+    def _side(
+        self, scorer: Factorization, name: str, count: Tensor, cost: objective.Costs, shared: int
+    ) -> Side:
+        factors, bias = getattr(scorer, f"{name}_factors"), getattr(scorer, f"{name}_bias")
+        table = factor_table(len(count), scorer.rank, count.device)
+        factors.data = table[:, : scorer.rank]
+        repeats = count * (shared / self.problem.train.size)
+        step = damped(self.settings.lr * (count + X("C0", 20)) ** -X("PW", 0.3), repeats)
+        bias_step = damped(X("BL", 0.5) * self.settings.lr * (count + X("BC0", 20)) ** -X("BPW", 0.5), repeats)
+        # Year and genre biases are learned through the item's, even where that is switched off.
+        content = scorer.year_bias.requires_grad or scorer.genre_bias.requires_grad
+        moves = bias.requires_grad or (name == "item" and content)
+        decay = cost.bias / count.clamp(min=1) * bias.requires_grad
+        bias_step = bias_step * self.unit**2 * moves
+        terms = [
+            step * self.unit,
+            torch.full_like(step, cost.l2),
+            bias_step / (1 + bias_step * decay),
+            decay,
+            torch.zeros_like(step),
+        ]
+        return Side(table, bias.data, torch.stack(terms, 1), cost.l1)
+
+    @torch.no_grad()
+    def step(self, epoch: int, index: int) -> None:
+        self.items.terms[:, OFFSET] = self.scorer.content_bias()
+        rates = (1 - epoch / self.epochs, 1 - (epoch + 1) / self.epochs)
+        seed = self.problem.seed_for(2, epoch)
+        self.kernel.sgd_pass(self.schedule, self.users, self.items, self._slopes(), rates, seed)
+        self.content.split()
+        objective.refit_head(self.problem, self.sample)
+
+    def _slopes(self) -> Slopes | None:
+        head = self.problem.model.head
+        if not isinstance(head, OrdinalHead):
+            return None
+        reach, limit = TABLE_REACH * self.unit, MAX_SLOPE / self.unit
+        scores = torch.linspace(-reach, reach, TABLE_POINTS, device=self.problem.device)
+        return Slopes(objective.loss_slopes(head, scores).clamp(-limit, limit), reach)

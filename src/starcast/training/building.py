@@ -1,0 +1,48 @@
+"""From settings to a model and its solver."""
+
+import torch
+
+from starcast.data.ratings import Dataset
+from starcast.errors import require
+from starcast.models.factorization import BIASES, Factorization
+from starcast.models.heads import GaussianHead, Head, OrdinalHead
+from starcast.models.model import Batch, RatingModel
+from starcast.solvers.autograd import Autograd
+from starcast.solvers.base import Problem, Solver, World
+from starcast.solvers.gibbs.solver import Gibbs
+from starcast.solvers.sgd import Sgd
+from starcast.training.settings import Settings
+
+SOLVERS = {"gibbs": Gibbs, "sgd": Sgd, "autograd": Autograd}
+
+
+def build_head(settings: Settings, dataset: Dataset) -> Head:
+    name, link, scale = settings.head.name, settings.head.link, dataset.scale
+    if name == "gaussian" or (name == "auto" and not link and not scale.levels):
+        return GaussianHead(scale)
+    require(
+        scale.levels,
+        f"the ordinal head needs a discrete scale, not {scale}; "
+        "use head=gaussian or set data.scale=[low,high,step]",
+    )
+    return OrdinalHead(scale, link or ("probit" if settings.solver.name == "gibbs" else "logit"))
+
+
+def build_solver(
+    settings: Settings, dataset: Dataset, device: torch.device, world: World | None = None
+) -> Solver:
+    """Move the training ratings to the device, and set a new model and its solver up there."""
+    items = dataset.items
+    scorer = Factorization(
+        dataset.user_rows,
+        settings.model.rank,
+        torch.from_numpy(items.year),
+        len(items.years),
+        torch.from_numpy(items.genres),
+        [name for name in BIASES if getattr(settings.model, name)],
+    )
+    model = RatingModel(scorer, build_head(settings, dataset)).to(device)
+    train = Batch.of(dataset.train, device)
+    problem = Problem(model, dataset, train, settings.seed, world or World())
+    model.head.start(train.rating)
+    return SOLVERS[settings.solver.name](problem, settings.solver)
