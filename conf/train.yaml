@@ -21,7 +21,7 @@ hydra:
   run:
     dir: .
   sweep:
-    dir: ${sweep_folder:${out}}
+    dir: ${out}
     subdir: ${hydra.job.num}
   help:
     app_name: starcast train

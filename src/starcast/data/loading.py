@@ -17,9 +17,9 @@ from starcast.data.table import Table, read_table
 from starcast.errors import require
 
 
-def load_dataset(settings: DataSettings) -> Dataset:
+def load_dataset(settings: DataSettings, index_test_ids: bool = False) -> Dataset:
     """Read, check, index and split the data that `settings` names."""
-    dataset = build_dataset(_read_tables(settings), settings)
+    dataset = build_dataset(_read_tables(settings), settings, index_test_ids)
     pa.default_memory_pool().release_unused()
     return dataset
 
@@ -41,12 +41,17 @@ def _read_tables(settings: DataSettings) -> dict[str, Table]:
     return tables
 
 
-def build_dataset(tables: dict[str, Table], settings: DataSettings) -> Dataset:
-    """Index and split the table "ratings", with optional "test", "items" and "users"."""
+def build_dataset(tables: dict[str, Table], settings: DataSettings, index_test_ids: bool = False) -> Dataset:
+    """Index and split the table "ratings", with optional "test", "items" and "users".
+
+    Ids found only in the test table stay unknown, unless its rows will be trained on in the end.
+    """
     raw = _rated_rows(tables["ratings"], settings)
+    raw_test = _rated_rows(tables["test"], settings) if "test" in tables else None
+    sources = [raw, raw_test] if raw_test and index_test_ids else [raw]
     scale = stated_scale(settings.scale) if settings.scale else _inferred_scale(raw)
-    user_ids = _vocabulary(raw, "user", tables.get("users"))
-    item_ids = _vocabulary(raw, "item", tables.get("items"))
+    user_ids = _vocabulary(sources, "user", tables.get("users"))
+    item_ids = _vocabulary(sources, "item", tables.get("items"))
     read = _checked(raw, scale).indexed(user_ids, item_ids)
     notes = [raw.describe()]
 
@@ -55,9 +60,8 @@ def build_dataset(tables: dict[str, Table], settings: DataSettings) -> Dataset:
         notes.append(f"Dropped {len(read) - len(ratings):,} earlier ratings of pairs rated again")
 
     rng = np.random.default_rng(settings.seed)
-    if "test" in tables:
-        raw_test = _checked(_rated_rows(tables["test"], settings), scale)
-        test = raw_test.indexed(user_ids, item_ids)
+    if raw_test:
+        test = _checked(raw_test, scale).indexed(user_ids, item_ids)
         notes.append(raw_test.describe())
         if (shared := _shared(ratings, test)) is not None:
             ratings = ratings[~shared]
@@ -95,16 +99,16 @@ def _checked(raw: RawRows, scale: Scale) -> RawRows:
     return raw
 
 
-def _vocabulary(raw: RawRows, role: str, table: Table | None) -> pa.Array:
+def _vocabulary(sources: list[RawRows], role: str, table: Table | None) -> pa.Array:
     """The sorted ids that have a rating or a row in the side table."""
-    ids = raw.ids(role)
+    ids = pa.concat_arrays([raw.ids(role) for raw in sources])
     if table is not None:
         listed = table.text(id_column(table, role))[1]
         listed = listed.filter(pc.not_equal(listed, ""))
         require(
             pc.any(pc.is_in(listed, ids)).as_py(),
             f"no id in {table.name} (such as {listed[:1].to_pylist()}) is among the {role}s of "
-            f"{raw.table.name} (such as {ids[:1].to_pylist()})",
+            f"{sources[0].table.name} (such as {ids[:1].to_pylist()})",
         )
         ids = pa.concat_arrays([ids, listed])
     return pc.unique(ids).sort()

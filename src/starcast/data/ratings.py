@@ -1,7 +1,7 @@
 """Indexed ratings, and the data set that a run trains on."""
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -93,3 +93,17 @@ class Dataset:
         sizes = f"{len(self.train):,} train, {len(self.val):,} val, {len(self.test):,} test"
         ids = f"{len(self.user_ids):,} users, {len(self.item_ids):,} items"
         return "\n".join([*self.notes, f"Ratings: {sizes}; {ids}; scale {self.scale}"])
+
+    def miniature(self, size: int) -> "Dataset":
+        """The first training ratings, folded onto a few rows. It has the same kinds of columns."""
+        users, items = min(self.user_rows, 400), min(self.item_rows, 400)
+        train, features = self.train[:size], self.items
+        spread = np.arange(len(train), dtype=np.int32)
+        return replace(
+            self,
+            train=replace(train, user=spread % (users - 1), item=spread * 7 // 11 % (items - 1)),
+            user_ids=self.user_ids[: users - 1],
+            item_ids=self.item_ids[: items - 1],
+            users=UserFeatures([block[:users] for block in self.users.blocks]),
+            items=replace(features, year=features.year[:items], genres=features.genres[:items]),
+        )

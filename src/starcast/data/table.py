@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 import charset_normalizer
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -77,6 +78,14 @@ def from_arrow(name: str, table: pa.Table) -> Table:
     """Wrap typed columns, as from Parquet or a DataFrame."""
     require(table.num_columns, f"{name} has no columns")
     return Table(name, table.columns, table.column_names)
+
+
+def from_frame(frame: pd.DataFrame) -> Table:
+    """Wrap a DataFrame. A column of mixed Python objects becomes text, so 196 is "196"."""
+    require(frame.shape[1], "the DataFrame has no columns")
+    series = (cells.astype("string") if cells.dtype == object else cells for _, cells in frame.items())
+    columns = [pa.table({"": pa.array(cells)})[0] for cells in series]
+    return Table("the DataFrame", columns, [str(name) for name in frame.columns])
 
 
 def read_table(

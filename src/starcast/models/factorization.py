@@ -70,8 +70,8 @@ class Factorization(nn.Module):
         self.moods = nn.ModuleList()
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Tensor]) -> "Factorization":
-        """Rebuild from a `state_dict`, with whichever optional parts it holds."""
+    def shaped_like(cls, state: Mapping[str, Tensor]) -> "Factorization":
+        """A scorer that can load this `state_dict`, with whichever optional parts it holds."""
         (users, rank), items = state["user_factors"].shape, len(state["item_factors"])
         scorer = cls(users, rank, state["item_year"], len(state["year_bias"]), state["item_genres"])
         if "uncertainty.user_noise" in state:
@@ -81,7 +81,6 @@ class Factorization(nn.Module):
                 scorer.drifts[side] = Drift(rows)
         while (keys := state.get(f"moods.{len(scorer.moods)}.keys")) is not None:
             scorer.moods.append(Mood(len(keys)))
-        scorer.load_state_dict(state)
         return scorer
 
     @property

@@ -1,12 +1,15 @@
 """A scorer joined to a head, and the tensors they work on."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from starcast.data.ratings import Ratings
 from starcast.models.heads import Head, Score
+from starcast.threads import parallel_map
 
 
 class Batch(NamedTuple):
@@ -19,8 +22,8 @@ class Batch(NamedTuple):
 
     @classmethod
     def of(cls, ratings: Ratings, device: torch.device) -> "Batch":
-        def move(array: object) -> Tensor:
-            return torch.as_tensor(array, device=device)
+        def move(array: np.ndarray) -> Tensor:
+            return torch.as_tensor(np.require(array, requirements="CW"), device=device)
 
         time = None if ratings.time is None else move(ratings.time)
         return cls(move(ratings.user), move(ratings.item), move(ratings.rating), time)
@@ -33,10 +36,12 @@ class Batch(NamedTuple):
         time = None if self.time is None else self.time[rows]
         return Batch(self.user[rows], self.item[rows], self.rating[rows], time)
 
-    def chunks(self) -> list["Batch"]:
-        """Pieces that fit the CPU's cache, or that fill a GPU. There is at least one."""
+    def map(self, function: Callable[["Batch"], tuple[Tensor, ...]]) -> list[Tensor]:
+        """Apply without gradients to pieces that fit the CPU's cache or fill a GPU, and join."""
         size = 1 << 19 if self.user.is_cuda else 1 << 14
-        return [self.take(slice(at, at + size)) for at in range(0, max(self.size, 1), size)]
+        chunks = (self.take(slice(at, at + size)) for at in range(0, max(self.size, 1), size))
+        results = parallel_map(torch.no_grad()(function), chunks)
+        return [torch.cat(parts) for parts in zip(*results, strict=True)]
 
 
 class RatingModel(nn.Module):

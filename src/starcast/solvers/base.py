@@ -74,6 +74,7 @@ class Solver(ABC):
     epochs: int
     steps_per_epoch = 1
     burn_in_epochs = 0
+    overfits = True  # so the best epoch is kept, not the last
     kernels = "torch"
     divergence_hint = "lower solver.lr"
 

@@ -91,8 +91,8 @@ def score_unit(head: Head) -> float:
 @torch.no_grad()
 def refit_head(problem: Problem, sample: Batch) -> None:
     """Fit the head to the current scores of a sample of the training ratings."""
-    scores = parallel_map(torch.no_grad()(lambda chunk: problem.model(chunk).mean), sample.chunks())
-    problem.model.head.refit(torch.cat(scores), sample.rating)
+    [scores] = sample.map(lambda chunk: (problem.model(chunk).mean,))
+    problem.model.head.refit(scores, sample.rating)
 
 
 def randomize_factors(

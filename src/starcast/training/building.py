@@ -2,6 +2,7 @@
 
 import torch
 
+from starcast import kernels
 from starcast.data.ratings import Dataset
 from starcast.errors import require
 from starcast.models.factorization import BIASES, Factorization
@@ -46,3 +47,9 @@ def build_solver(
     problem = Problem(model, dataset, train, settings.seed, world or World())
     model.head.start(train.rating)
     return SOLVERS[settings.solver.name](problem, settings.solver)
+
+
+def check_compatible(settings: Settings, dataset: Dataset, device: torch.device) -> None:
+    """Refuse what does not suit the data or the device, before a run writes anything."""
+    build_head(settings, dataset)
+    kernels.resolve(getattr(settings.solver, "kernels", "auto"), device)

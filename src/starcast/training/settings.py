@@ -1,14 +1,8 @@
 """A run's settings: Hydra's composed config, checked and turned into plain objects."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
-from difflib import get_close_matches
-from importlib.resources import files
 from typing import Any, TypeVar
 
-import hydra
-from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -57,10 +51,6 @@ class TrainerSettings:
     progress: bool
 
     def __post_init__(self) -> None:
-        require(
-            self.accelerator in ("auto", "cpu", "gpu", "cuda"),
-            f"trainer.accelerator must be auto, cpu or gpu, not {self.accelerator}",
-        )
         require_at_least(
             1, "trainer", devices=self.devices, num_nodes=self.num_nodes, threads=self.threads
         )

@@ -17,6 +17,7 @@ from starcast.solvers.gibbs.draws import Draws
 class Gibbs(Solver):
     """During burn-in the model is the latest window alone; after it, the average of all since."""
 
+    overfits = False
     divergence_hint = "try another seed, or solver=sgd"
 
     @torch.no_grad()

@@ -1,0 +1,41 @@
+"""Writing result tables."""
+
+import sys
+from pathlib import Path
+from typing import BinaryIO
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from starcast.files import replacing
+
+# What a spreadsheet would run. Plain ids such as -7, @name or -3aX_b are left as they are.
+_FORMULA = r"^(=|[-+@].*[^\pL\pN_.-])"
+
+
+def write_table(frame: pd.DataFrame, path: Path | None) -> None:
+    """Write Parquet if the name says so, else CSV; with no path, CSV to standard output."""
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    if path is None:
+        _write_csv(table, sys.stdout.buffer)
+        return
+    with replacing(path) as draft, draft.open("wb") as file:
+        (pyarrow.parquet.write_table if path.suffix == ".parquet" else _write_csv)(table, file)
+
+
+def _write_csv(table: pa.Table, file: BinaryIO) -> None:
+    quoted = False
+    for number, column in enumerate(table.columns):
+        if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+            distinct = pc.unique(column)
+            quoted |= bool(pc.any(pc.match_substring_regex(distinct, '[,"\r\n]')).as_py())
+            if pc.any(pc.match_substring_regex(distinct, _FORMULA)).as_py():
+                inert = pc.replace_substring_regex(column, _FORMULA, r"'\1")
+                table = table.set_column(number, table.column_names[number], inert)
+    file.write(",".join(table.column_names).encode() + b"\n")
+    style = "needed" if quoted else "none"
+    options = pyarrow.csv.WriteOptions(include_header=False, batch_size=1 << 16, quoting_style=style)
+    pyarrow.csv.write_csv(table, file, options)

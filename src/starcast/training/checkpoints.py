@@ -1,0 +1,131 @@
+"""Best and last checkpoints, early stopping, and the checks that make resuming safe."""
+
+import json
+import math
+import pickle
+import time
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.plugins import TorchCheckpointIO
+from torch import Tensor
+
+from starcast.errors import StarcastError, require
+from starcast.files import replacing
+from starcast.inference.predictor import Catalogue
+from starcast.inference.store import describe, require_readable
+from starcast.training.module import RatingModule
+from starcast.training.settings import Settings
+
+# Checkpoints wait until writing them would take no more than this share of the time.
+WRITING_SHARE = 0.05
+_MAY_CHANGE = {"epochs", "sweeps", "patience", "kernels"}
+
+
+class AtomicIO(TorchCheckpointIO):
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        with replacing(Path(path)) as draft, draft.open("wb") as file:
+            torch.save(checkpoint, file)
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """Open a checkpoint without running code from it."""
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+    except (OSError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
+        raise StarcastError(f"{path} is damaged, or is not a Starcast checkpoint") from error
+    require_readable(checkpoint.get("description") if isinstance(checkpoint, dict) else None, path)
+    return checkpoint
+
+
+def identity(settings: Settings) -> dict[str, Any]:
+    """The settings that a resumed run must share with its checkpoint."""
+    sections = {name: asdict(getattr(settings, name)) for name in ("model", "head", "solver")}
+    return {"seed": settings.seed} | {
+        f"{name}.{key}": value
+        for name, section in sections.items()
+        for key, value in section.items()
+        if key not in _MAY_CHANGE
+    }
+
+
+def require_resumable(path: Path, settings: Settings, fingerprint: str) -> None:
+    checkpoint = read_checkpoint(path)
+    require(
+        checkpoint["fingerprint"] == fingerprint,
+        f"cannot resume {path}: it was trained on other data, or another split of it",
+    )
+    for key, value in identity(settings).items():
+        before = checkpoint["settings"].get(key)
+        require(before == value, f"cannot resume {path}: it has {key}={before}, not {value}")
+
+
+class Checkpoints(Callback):
+    """Tracks the epoch with the lowest val/rmse, and writes last.ckpt and best.ckpt.
+
+    The best parameters are also inside last.ckpt, so one atomic write keeps a run resumable.
+    """
+
+    def __init__(self, folder: Path, settings: Settings, module: RatingModule) -> None:
+        self.folder, self.settings, self.module = folder, settings, module
+        self.best_rmse, self.best_epoch = math.inf, -1
+        self.best_state: dict[str, Tensor] = {}
+        self._written_best, self._next_write = -1, 0.0
+
+    def state_dict(self) -> dict[str, Any]:
+        # A solver that cannot overfit ends with its last epoch, and has no use for the best one.
+        state = self.best_state if self.module.solver.overfits else {}
+        return {"rmse": self.best_rmse, "epoch": self.best_epoch, "state": state}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.best_rmse, self.best_epoch = state_dict["rmse"], state_dict["epoch"]
+        self.best_state = state_dict["state"]
+
+    @cached_property
+    def _origin(self) -> dict[str, Any]:
+        dataset = self.module.solver.problem.dataset
+        catalogue = Catalogue.of(dataset)
+        tables = {"users": catalogue.users.to_pydict(), "items": catalogue.items.select([0, 1]).to_pydict()}
+        return {
+            "description": describe(self.module.model, catalogue),
+            "ids": json.dumps(tables),
+            "fingerprint": dataset.fingerprint,
+            "settings": identity(self.settings),
+        }
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        checkpoint |= self._origin | {"seconds": dict(self.module.stopwatch.seconds)}
+
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        self.module.stopwatch.seconds["fit"] += checkpoint["seconds"]["fit"]
+
+    def _out_of_patience(self, epochs_done: int) -> bool:
+        patience = self.settings.solver.patience
+        return bool(patience) and self.best_epoch >= 0 and epochs_done > self.best_epoch + patience
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        trainer.should_stop = self._out_of_patience(trainer.current_epoch)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        module, done = self.module, trainer.current_epoch + 1
+        with module.stopwatch.timing("write"):
+            if module.latest.get("val/rmse", math.inf) < self.best_rmse:
+                self.best_rmse, self.best_epoch = module.latest["val/rmse"], trainer.current_epoch
+                self.best_state = {key: value.clone() for key, value in module.state_dict().items()}
+            trainer.should_stop = self._out_of_patience(done)
+            due = time.monotonic() >= self._next_write
+            if trainer.strategy.broadcast(due) or trainer.should_stop or done == trainer.max_epochs:
+                self._write(trainer)
+
+    def _write(self, trainer: Trainer) -> None:
+        origin, started = self._origin, time.monotonic()
+        if self.best_state and self.best_epoch != self._written_best:
+            best = origin | {"state_dict": self.best_state, "epoch": self.best_epoch}
+            trainer.strategy.save_checkpoint(best, self.folder / "best.ckpt")
+            self._written_best = self.best_epoch
+        trainer.save_checkpoint(self.folder / "last.ckpt", weights_only=False)
+        self._next_write = started + (time.monotonic() - started) / WRITING_SHARE

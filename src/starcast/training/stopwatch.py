@@ -1,0 +1,35 @@
+"""Where a run's time goes."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+
+class Stopwatch:
+    """Sums seconds by name. Time inside a nested block counts for the inner name only."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.seconds = dict.fromkeys(("fit", "kernel", "validation", "write"), 0.0)
+        self._names: list[str] = []
+        self._since = 0.0
+
+    def _settle(self) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.synchronize()
+        now = time.perf_counter()
+        if self._names:
+            self.seconds[self._names[-1]] += now - self._since
+        self._since = now
+
+    @contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        self._settle()
+        self._names.append(name)
+        try:
+            yield
+        finally:
+            self._settle()
+            self._names.pop()
