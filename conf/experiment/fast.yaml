@@ -9,6 +9,8 @@ data:
 model:
   rank: 48
 solver:
-  epochs: 5
-  l2_user: 0.03
-  l2_item: 0.03
+  epochs: 4
+  lr: 1.2
+  l2_user: 0.02
+  l2_item: 0.015
+  l2_row: 2.0

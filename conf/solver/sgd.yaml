@@ -5,6 +5,6 @@ defaults:
 name: sgd
 epochs: 20
 patience: null  # stop after this many epochs without a better val/rmse
-lr: 0.2
+lr: 0.6
 init: 0.03      # deviation of the first factors
 kernels: auto   # auto, numba, triton or torch

@@ -50,6 +50,11 @@ def parallel_map(function: Callable[[Piece], Result], pieces: Iterable[Piece]) -
     return list((pool.map if pool and len(pieces) > 1 else map)(function, pieces))
 
 
+def pieces(values: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """Parts of a long vector whose temporaries stay in the CPU's cache; on a GPU, the whole."""
+    return (values,) if values.is_cuda else values.split(1 << 17)
+
+
 def spans(count: int, size: int) -> list[slice]:
     """Consecutive slices of at most `size` that cover `range(count)`."""
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]

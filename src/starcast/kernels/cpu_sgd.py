@@ -27,7 +27,7 @@ from starcast.kernels.simd import clamp, inlined, kernel, load, splat, store, to
 from starcast.threads import parallel_map, spans
 
 MAX_GRID = 16
-STREAMS = 4
+STREAMS = 2
 
 
 def schedule(
@@ -176,7 +176,7 @@ def _run_cell(
     length = (len(user) + STREAMS - 1) // STREAMS
     for visit in range(length * STREAMS):
         n = np.uint64(visit % STREAMS * length + visit // STREAMS)
-        if n >= len(user):
+        if np.int64(n) >= len(user):
             continue
         u, i = np.uint32(user[n]), np.uint32(item[n])
         at_u, at_i = u * width, i * width

@@ -21,7 +21,7 @@ def schedule(
     user: Tensor, item: Tensor, target: Tensor, counts: tuple[Tensor, Tensor], seed: int
 ) -> Schedule:
     starts = torch.arange(len(user) + 1, device=user.device)
-    return Schedule(user, item, target, starts, min(MAX_BATCH, len(user) // MIN_BATCHES + 1))
+    return Schedule(user, item, target.clone(), starts, min(MAX_BATCH, len(user) // MIN_BATCHES + 1))
 
 
 def in_runs(

@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 
 from starcast.data.scale import Scale
 from starcast.models.links import LINKS, log_between
+from starcast.threads import pieces
 
 
 class Score(NamedTuple):
@@ -107,8 +108,8 @@ class OrdinalHead(Head):
         self.first_and_log_gaps.copy_(torch.cat([cutpoints[:1], cutpoints.diff().log()]))
 
     def start(self, rating: Tensor) -> None:
-        half = self.scale.step / 2
-        counts = rating.histc(self.scale.levels, self.scale.low - half, self.scale.high + half)
+        levels = self.scale.levels
+        counts = torch.stack([self.level(p).bincount(minlength=levels) for p in pieces(rating)]).sum(0)
         # A little weight on every level keeps one that nobody used possible.
         counts = counts.double() + max(0.5, len(rating) * 1e-5)
         self.set_cutpoints(LINKS[self.link].quantile(counts.cumsum(0)[:-1] / counts.sum()))
@@ -159,7 +160,8 @@ class GaussianHead(Head):
 
     def start(self, rating: Tensor) -> None:
         self.mean.copy_(rating.mean())
-        spread = (rating - self.mean).square_().mean().sqrt()
+        squares = [(part - self.mean).square_().sum() for part in pieces(rating)]
+        spread = (torch.stack(squares).sum() / len(rating)).sqrt()
         self.spread.copy_(spread.clamp(min=(self.scale.high - self.scale.low) / 1000))
 
     @torch.no_grad()

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from starcast.data.ratings import Dataset
 from starcast.models.model import Batch, RatingModel
+from starcast.threads import parallel_map
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,9 @@ class Problem:
 
     def counts(self) -> tuple[Tensor, Tensor]:
         """Training ratings for each user row, and for each item row."""
-        return (
-            torch.bincount(self.train.user, minlength=self.dataset.user_rows),
-            torch.bincount(self.train.item, minlength=self.dataset.item_rows),
-        )
+        sides = (self.train.user, self.dataset.user_rows), (self.train.item, self.dataset.item_rows)
+        users, items = parallel_map(lambda side: side[0].bincount(minlength=side[1]), sides)
+        return users, items
 
     def seed_for(self, *purpose: int) -> int:
         """A seed that depends only on its arguments, so a checkpoint needs no random state."""
@@ -64,8 +64,9 @@ class Problem:
         """The same random training ratings every time; all of them if there are few."""
         if self.train.size <= size:
             return self.train
-        rows = torch.randint(self.train.size, (size,), generator=self.generator(), device=self.device)
-        return self.train.take(rows.sort().values)
+        stride = self.train.size // size
+        offsets = torch.randint(stride, (size,), generator=self.generator(), device=self.device)
+        return self.train.take(torch.arange(size, device=self.device) * self.train.size // size + offsets)
 
 
 class Solver(ABC):

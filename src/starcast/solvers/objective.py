@@ -1,7 +1,7 @@
 """The objective that `sgd` and `autograd` share, and the point they both start from.
 
     sum over ratings of [ loss + l2_user/2 |p|^2 + l2_item/2 |q|^2 + l1_user |p|_1 + l1_item |q|_1 ]
-      + l2_bias/2 (|b_user|^2 + |b_item|^2 + |b_year|^2 + |b_genre|^2)
+      + l2_row/2 (|P|^2 + |Q|^2) + l2_bias/2 (|b_user|^2 + |b_item|^2 + |b_year|^2 + |b_genre|^2)
 
 Penalties are stated for scores in standard units: a bias is divided by the head's `unit` and a
 factor by its square root. So one value has about the same effect under every head and scale.
@@ -30,6 +30,7 @@ class Penalty:
     l2_item: float
     l1_user: float
     l1_item: float
+    l2_row: float
     l2_bias: float
 
     def __post_init__(self) -> None:
@@ -41,15 +42,16 @@ class Costs(NamedTuple):
 
     l2: float
     l1: float
+    row: float
     bias: float
 
 
 def costs(penalty: Penalty, unit: float) -> tuple[Costs, Costs]:
     """For the users and for the items."""
-    bias = penalty.l2_bias / unit**2
+    once = penalty.l2_row / unit, penalty.l2_bias / unit**2
     return (
-        Costs(penalty.l2_user / unit, penalty.l1_user / unit**0.5, bias),
-        Costs(penalty.l2_item / unit, penalty.l1_item / unit**0.5, bias),
+        Costs(penalty.l2_user / unit, penalty.l1_user / unit**0.5, *once),
+        Costs(penalty.l2_item / unit, penalty.l1_item / unit**0.5, *once),
     )
 
 
@@ -61,10 +63,9 @@ def total_penalty(
     total = sides[0].bias / 2 * torch.cat(biases).square().sum()
     tables = (scorer.user_factors, scorer.item_factors)
     for factors, cost, count in zip(tables, sides, counts, strict=True):
-        by_row = cost.l2 / 2 * factors.square().sum(1)
+        total = total + (factors.square().sum(1) * (cost.l2 * count + cost.row)).sum() / 2
         if cost.l1:
-            by_row = by_row + cost.l1 * factors.abs().sum(1)
-        total = total + (by_row * count).sum()
+            total = total + (factors.abs().sum(1) * (cost.l1 * count)).sum()
     return total
 
 
@@ -114,16 +115,16 @@ class ContentBiases:
     Without item biases there is no remainder, and the total is projected with `weight`.
     """
 
-    def __init__(self, scorer: Factorization, weight: Tensor, ridge: float) -> None:
+    def __init__(self, scorer: Factorization, weight: Tensor) -> None:
         self.scorer, self.rated = scorer, weight > 0
         years = one_hot(scorer.item_year, len(scorer.year_bias) + 1)[:, :-1]
         blocks = (years * scorer.year_bias.requires_grad, scorer.item_genres * scorer.genre_bias.requires_grad)
         design = torch.cat([block.float() for block in blocks], 1)
-        if scorer.item_bias.requires_grad:
-            weight, ridge = self.rated, 1.0
+        remainder = scorer.item_bias.requires_grad
+        weight = self.rated if remainder else weight
         self.weighted = (design * weight[:, None]).T
         gram = (self.weighted @ design).double()
-        gram.diagonal().mul_(1 + 1e-6).add_(ridge + 1e-9)
+        gram.diagonal().mul_(1 + 1e-6).add_(remainder + 1e-9)
         self.factor = torch.linalg.cholesky_ex(gram).L
 
     @torch.no_grad()

@@ -8,11 +8,12 @@ from torch import Tensor
 
 from starcast import kernels
 from starcast.errors import require, require_at_least
-from starcast.kernels.interface import OFFSET, SgdKernel, Side, Slopes, factor_table
+from starcast.kernels.interface import BIAS_DECAY, BIAS_STEP, DECAY, OFFSET, STEP, TERMS, SgdKernel, Side, Slopes, factor_table
 from starcast.models.factorization import Factorization
 from starcast.models.heads import OrdinalHead
 from starcast.solvers import objective
 from starcast.solvers.base import Problem, Solver
+from starcast.threads import parallel_map, pieces
 
 X = lambda k, d: float(os.environ.get(k, d))
 TABLE_POINTS = 129
@@ -35,16 +36,13 @@ class SgdSettings(objective.Penalty):
         require_at_least(1e-12, "solver", lr=self.lr, init=self.init)
 
 
-def damped(step: Tensor, repeats: Tensor) -> Tensor:
-    """The step of a row that expects `repeats` updates at once, all computed from one value.
-
-    They add up, so they are scaled to never pass the minimum of a loss of unit curvature.
-    """
-    return step / (1 + X("DAMP", 1) * step * repeats)
+def damped(step: Tensor, curvature: Tensor) -> Tensor:
+    """A step that never passes the minimum of a quadratic with this curvature."""
+    return step / (1 + step * curvature)
 
 
 class Sgd(Solver):
-    """A row's step is lr * (its ratings + 20)^-0.3, and falls linearly to zero over the fit."""
+    """A row's step is lr * (its ratings + 50)^-0.4, and falls linearly to zero over the fit."""
 
     def __init__(self, problem: Problem, settings: SgdSettings) -> None:
         super().__init__(problem)
@@ -59,15 +57,16 @@ class Sgd(Solver):
 
         counts = problem.counts()
         self.schedule = self.kernel.schedule(
-            train.user, train.item, head.target(train.rating), counts, problem.seed_for(1)
+            train.user, train.item, train.rating, counts, problem.seed_for(1)
         )
+        parallel_map(lambda part: part.copy_(head.target(part)), pieces(self.schedule.target))
         user_costs, item_costs = objective.costs(settings, self.unit)
         shared = self.schedule.batch - 1
         self.users = self._side(scorer, "user", counts[0], user_costs, shared * self.schedule.run)
         self.items = self._side(scorer, "item", counts[1], item_costs, shared)
         objective.randomize_factors(problem, scorer, counts, settings.init * self.unit**0.5)
-        weight = (counts[1] > 0) / self.items.terms[:, 2].clamp(min=1e-9)
-        self.content = objective.ContentBiases(scorer, weight, 0)
+        weight = (counts[1] > 0) / self.items.terms[:, BIAS_STEP].clamp(min=1e-9)
+        self.content = objective.ContentBiases(scorer, weight)
         self.scorer = scorer
 
     def _side(
@@ -76,22 +75,20 @@ class Sgd(Solver):
         factors, bias = getattr(scorer, f"{name}_factors"), getattr(scorer, f"{name}_bias")
         table = factor_table(len(count), scorer.rank, count.device)
         factors.data = table[:, : scorer.rank]
+        # A row expects `repeats` other updates at once, all computed from the same old value.
+        # They add up, so they multiply the curvature that its step has to be safe for.
         repeats = count * (shared / self.problem.train.size)
-        step = damped(self.settings.lr * (count + X("C0", 20)) ** -X("PW", 0.3), repeats)
-        bias_step = damped(X("BL", 0.5) * self.settings.lr * (count + X("BC0", 20)) ** -X("BPW", 0.5), repeats)
+        base, unit = self.settings.lr * (count + 50) ** -0.4, self.unit
         # Year and genre biases are learned through the item's, even where that is switched off.
         content = scorer.year_bias.requires_grad or scorer.genre_bias.requires_grad
         moves = bias.requires_grad or (name == "item" and content)
-        decay = cost.bias / count.clamp(min=1) * bias.requires_grad
-        bias_step = bias_step * self.unit**2 * moves
-        terms = [
-            step * self.unit,
-            torch.full_like(step, cost.l2),
-            bias_step / (1 + bias_step * decay),
-            decay,
-            torch.zeros_like(step),
-        ]
-        return Side(table, bias.data, torch.stack(terms, 1), cost.l1)
+        terms = torch.zeros(len(count), TERMS, device=count.device)
+        terms[:, DECAY] = cost.l2 + cost.row / count.clamp(min=1)
+        terms[:, BIAS_DECAY] = cost.bias / count.clamp(min=1) * bias.requires_grad
+        terms[:, STEP] = damped(base * unit, terms[:, DECAY] + repeats * X("FC", 0.5) / unit)
+        bias_step = X("BL", 0.15) * base * unit**2 * moves
+        terms[:, BIAS_STEP] = damped(bias_step, terms[:, BIAS_DECAY] + repeats / unit**2)
+        return Side(table, bias.data, terms, cost.l1)
 
     @torch.no_grad()
     def step(self, epoch: int, index: int) -> None:

@@ -21,7 +21,6 @@ from starcast.solvers.gibbs.side import Side
 
 X = lambda k, d: float(os.environ.get(k, d))
 WIDENING = int(X("WIDE", 3))
-MAX_LEVERAGE = X("LEV", 0.6)
 
 
 def truncate(a: Tensor, b: Tensor, weights: tuple[Tensor, Tensor], rank: int) -> tuple[Tensor, Tensor]:
@@ -124,14 +123,12 @@ class Average:
             own = means[f"{name}.noise"]
             noise[:] = (own @ newcomers.weight)
             noise[rated] = own
-            # Left out of the fit, a rating's score would be less sure than it is here.
-            leverage = (means[f"{name}.doubt"] / (own * means["noise"])).clamp(max=MAX_LEVERAGE)
             bias = getattr(scorer, f"{name}_bias")
             spread = torch.zeros_like(unit)
             if f"{name}.bias" in means:
                 spread = spread + newcomers.fill(bias[:, None], means[f"{name}.bias"][:, None])
             doubt[:] = spread + self._taste_spread(name)
-            doubt[rated] = means[f"{name}.doubt"] / (1 - leverage)
+            doubt[rated] = means[f"{name}.doubt"]
             doubt /= unit
             if "drift" in side.effects:
                 scorer.drifts[name].slope[rated] = means[f"{name}.drift"]

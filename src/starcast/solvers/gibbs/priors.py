@@ -31,7 +31,7 @@ class LinearPrior(nn.Module):
         self.precision = design.matrix.new_full((columns,), deviation**-2)
         self.weights = design.matrix.new_zeros(design.matrix.shape[1], columns)
         self.mean = design.matrix.new_zeros(len(design.matrix), columns)
-        self.rate = X("RATE", 0.5) * deviation**2 * 10
+        self.rate = X("RATE", 0.1) * deviation**2 * 10
 
     def _factor(self, gram: Tensor) -> Tensor:
         ridge = self.design.membership @ self.shrinkage + 1e-5 * gram.diagonal()

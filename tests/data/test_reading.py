@@ -1,0 +1,157 @@
+import gzip
+import io
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import from_text, rows
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from starcast import StarcastError
+from starcast.data.scale import Scale
+
+CLEAN = "user,item,rating\nZoë,0132793040,4.5\nNA,7,1\nnull,7,3\n"
+EXPECTED = [("Zoë", "0132793040", 4.5), ("NA", "7", 1), ("null", "7", 3)]
+BODY = CLEAN.partition("\n")[2]
+
+
+def zipped(text):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("ratings.csv", text)
+    return buffer.getvalue()
+
+
+FORMS = {
+    **{f"delimiter {d!r}": CLEAN.replace(",", d) for d in (",", ";", "\t", " ", "|", "::", ", ")},
+    **{f"no header {d!r}": BODY.replace(",", d) for d in (",", " ", "::", "   ")},
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "cp1252")},
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "no final newline": CLEAN.strip(),
+    "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,\n  \n"),
+    "title": "My ratings, as of today\n\n" + CLEAN,
+    "padded title": "My ratings,,\n" + CLEAN,
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "quoted": '"user","item","rating"\n"Zoë","0132793040","4.5"\n"NA","7","1"\n"null","7","3"\n',
+    "other names": "Stars,Note,Movie ID,userId\n4.5,\"a,\nb\",0132793040,Zoë\n1,,7,NA\n3,,7,null\n",
+    "unknown names": "wer,was,note\n" + BODY,
+    "unrated row": CLEAN + "Zoë,8,\n",
+    "gzip": gzip.compress(CLEAN.encode()),
+    "zip": zipped(CLEAN),
+    "parquet": pd.DataFrame(EXPECTED, columns=["user", "item", "rating"]).to_parquet(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_file_as_people_save_it_equals_the_clean_one(form):
+    data = from_text(FORMS[form])
+    assert (rows(data), data.scale) == (EXPECTED, Scale(1, 4.5, 8))
+    assert len(data.item_ids) == 2
+
+
+ids = st.text("abNA019_-é中 ,;\"'", min_size=1, max_size=22).map(str.strip).filter(bool)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=20)
+@given(st.lists(st.tuples(ids, ids), min_size=2, max_size=8, unique=True), st.sampled_from(",;\t"))
+def test_ids_survive_exactly(pairs, delimiter):
+    expected = [(user, item, n % 2 + 1) for n, (user, item) in enumerate(pairs)]
+    frame = pd.DataFrame(expected, columns=["user", "item", "rating"])
+    assert rows(from_text(frame.to_csv(index=False, sep=delimiter))) == expected
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("1705312800", "1706745600"),
+        ("1705312800000", "1706745600000"),
+        ("2024-01-15T10:00:00Z", "2024-02-01"),
+        ("2024-01-15 11:00+01:00", "2024-02-01 00:00+00:00"),
+        ("15/01/2024 10:00", "01/02/2024 00:00"),
+        ("01/15/2024 10:00", "02/01/2024 00:00"),
+    ],
+)
+def test_times(first, second):
+    data = from_text(f"user,item,rating,time\na,x,1,{first}\nb,x,2,{second}\n")
+    assert data.train.time.tolist() == [1705312800, 1706745600]
+
+
+MANY = "".join(f"{n},{n % 7},{n % 5 + 1}\n" for n in range(50))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "ratings.csv is empty"),
+        ("user,item,rating\n", "holds no ratings"),
+        ("1,2\n3,4\n", "line 1: expected 3 or more columns"),
+        (MANY + "\n9,9\n", "line 52: expected 3 columns, found 2"),
+        ("9,9\n" + MANY, "line 1: expected 3 columns, found 2"),
+        ("9,9,good\n" + MANY, "line 1: 'good' is not a rating"),
+        ("user,item,rating\n" + MANY + "9,9,inf\n", "line 52: 'inf' is not a rating"),
+        (MANY + "9,9,55\n", "line 51: '55' is off the rating scale, 1 to 5"),
+        (MANY + "9,9,3.7\n", "line 51: '3.7' is off the rating scale"),
+        (MANY + ",9,3\n", "line 51: '' is not a user id"),
+        ('user,item,rating,note\n1,1,1,"a\nb"\n1,2,x,\n', "line 4: 'x' is not a rating"),
+        ("user,a,b,rating\n1,2,3,4\n", "no item column.*data.columns.item"),
+        ("1,1,1,100\n1,2,2,soon\n1,3,2,200\n", "line 2: 'soon' is not a time"),
+        ("1,1,1,01/02/2024\n1,2,2,03/04/2024\n", "day first or month first"),
+        ("1,1,3\n1,2,3\n", "every rating is 3"),
+        (b"\x1f\x8b broken", "cannot read ratings.csv"),
+    ],
+)
+def test_bad_files_are_refused_by_name_and_line(text, message):
+    with pytest.raises(StarcastError, match=message):
+        from_text(text)
+
+
+def test_settings_override_what_is_detected():
+    text = "a;b;c;d\n5;x;u;soon\n3;y;u;later\n"
+    columns = "{user:c,item:2,rating:a,time:false}"
+    data = from_text(text, f"data.columns={columns}", "data.scale=[1,5,0.5]")
+    assert (rows(data), data.scale) == ([("u", "x", 5), ("u", "y", 3)], Scale(1, 5, 9))
+    with pytest.raises(StarcastError, match="line 2: '5' is off the rating scale"):
+        from_text(text, f"data.columns={columns}", "data.scale=[1,4]")
+
+
+@pytest.mark.parametrize(
+    ("values", "scale"),
+    [
+        ([0, 1], Scale(0, 1, 2)),
+        ([1, 2, 4, 5], Scale(1, 5, 5)),
+        ([0.5, 2, 3, 5], Scale(0.5, 5, 10)),
+        ([0.1, 0.2, 0.7], Scale(0.1, 0.7, 7)),
+        (range(1, 101), Scale(1, 100)),
+        ([-9.95, 0.13, 1.7, 9.9], Scale(-9.95, 9.9)),
+    ],
+)
+def test_scales(values, scale):
+    assert from_text("".join(f"{n},1,{v}\n" for n, v in enumerate(values))).scale == scale
+
+
+def test_years_genres_and_attributes():
+    Path("items.dat").write_text(
+        "1::2001: A Film (1968)::Drama|Sci-Fi\n2::Untitled::(no genres listed)\n3::New (2020)::Drama\n"
+    )
+    Path("users.csv").write_text("job,user\ncook,a\ncook,b\n,c\n")
+    data = from_text("a,1,1\nb,2,2\nc,4,2\n", "data.items=items.dat", "data.users=users.csv")
+    items = data.items
+    assert data.item_ids.to_pylist() == ["1", "2", "3", "4"]
+    assert (items.years, items.year.tolist()) == ([1968, 2020], [0, 2, 1, 2, 2])
+    assert items.genre_names == ["Drama", "Sci-Fi"]
+    assert items.genres.tolist() == [[1, 1], [0, 0], [1, 0], [0, 0], [0, 0]]
+    np.testing.assert_array_equal(data.users.blocks, [[[1], [1], [0], [0]]])
+
+
+def test_a_year_column_wins_over_the_title():
+    Path("items.csv").write_text("year,movieId,title\n1999,1,Film (1950)\n,2,Other (1960)\n")
+    assert from_text("a,1,1\nb,2,2\n", "data.items=items.csv").items.years == [1960, 1999]
+
+
+def test_an_item_table_that_matches_nothing_shows_both_sides():
+    Path("items.csv").write_text("item,title\ntt01,Film\n")
+    with pytest.raises(StarcastError, match=r"items.csv \(such as \['tt01'\]\).*\['1'\]"):
+        from_text("a,1,1\nb,2,2\n", "data.items=items.csv")

@@ -1,0 +1,98 @@
+"""Synthetic data, and short ways to train on it."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+import starcast
+from starcast.data.loading import load_dataset
+from starcast.threads import workers
+from starcast.training.building import build_solver
+from starcast.training.config import compose
+from starcast.training.settings import check
+
+SHORT = {
+    "sgd": ["solver=sgd", "solver.epochs=6"],
+    "autograd": ["solver=autograd", "solver.epochs=4", "solver.batch_size=2048", "solver.lr=0.03"],
+    "gibbs": ["solver=gibbs", "solver.sweeps=20", "solver.burn_in=5", "solver.sweeps_per_epoch=5"],
+}
+CUTPOINTS = np.array([-1.9, -1.0, 0.1, 1.2])
+GENRE_EFFECTS = {"Comedy": -0.5, "Drama": 0.6, "Horror": 0.0}
+YEAR_EFFECTS = {1980: 0.5, 1990: 0.0, 2000: -0.5}
+
+
+def planted(users=300, items=200, density=0.3, rank=2, item_spread=0.15, timed=False, seed=0):
+    """Write ratings.csv, items.csv and users.csv from a probit model; return the ratings."""
+    rng = np.random.default_rng(seed)
+    year = rng.choice(list(YEAR_EFFECTS), items)
+    genres = rng.random((items, 3)) < 0.4
+    item_bias = genres @ list(GENRE_EFFECTS.values()) + [YEAR_EFFECTS[y] for y in year]
+    item_bias += rng.normal(0, item_spread, items)
+    generous = rng.random(users) < 0.5
+    user_bias = 0.8 * (generous - 0.5) + rng.normal(0, 0.2, users)
+    taste = rng.normal(0, 0.7, (users, rank)) @ rng.normal(0, 0.7, (rank, items))
+    user, item = np.nonzero(rng.random((users, items)) < density)
+    frame = pd.DataFrame({"user": user, "item": item})
+    score = user_bias[user] + item_bias[item] + taste[user, item]
+    if timed:
+        day = rng.integers(0, 4, len(user)) * 30
+        frame["time"] = 1_500_000_000 + day * 86_400 + rng.integers(0, 3000, len(user))
+        score += rng.normal(0, 0.6, (users, 91))[user, day]
+    frame["rating"] = 1 + np.searchsorted(CUTPOINTS, score + rng.normal(size=len(user)))
+    frame.to_csv("ratings.csv", index=False)
+    names = ["|".join(np.array(list(GENRE_EFFECTS))[own]) for own in genres]
+    titles = [f"Film {n} ({y})" for n, y in enumerate(year)]
+    pd.DataFrame({"title": titles, "genres": names}).to_csv("items.csv", index_label="item")
+    pd.DataFrame({"kind": np.where(generous, "a", "b")}).to_csv("users.csv", index_label="user")
+    return frame.assign(score=score)
+
+
+FILES = ["data=file", "data.path=ratings.csv", "data.items=items.csv", "data.users=users.csv"]
+
+
+def train(*overrides):
+    """A run on the CPU, unless an override says otherwise."""
+    return starcast.train("trainer.progress=false", "trainer.accelerator=cpu", *overrides)
+
+
+def dataset(*overrides):
+    return load_dataset(check(compose(overrides)).data)
+
+
+def from_text(text, *overrides, whole=True):
+    Path("ratings.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    unsplit = ["data.test_fraction=0", "data.val_fraction=0"] * whole
+    return dataset("data=file", "data.path=ratings.csv", *unsplit, *overrides)
+
+
+def rows(data, part="train"):
+    ratings = getattr(data, part)
+    users, items = data.user_ids.to_pylist() + [None], data.item_ids.to_pylist() + [None]
+    columns = zip(ratings.user, ratings.item, ratings.rating.tolist(), strict=True)
+    return [(users[u], items[i], r) for u, i, r in columns]
+
+
+def solver_for(*overrides, device="cpu"):
+    settings = check(compose(overrides))
+    return build_solver(settings, load_dataset(settings.data), torch.device(device))
+
+
+def solved(*overrides, device="cpu"):
+    """A fused solver after all its steps, without Lightning."""
+    with workers(torch.device(device)):
+        solver = solver_for(*overrides, device=device)
+        for epoch in range(solver.epochs):
+            for index in range(solver.steps_per_epoch):
+                solver.step(epoch, index)
+            solver.end_epoch(epoch)
+    return solver
+
+
+def parameters(run):
+    return starcast.load(getattr(run, "folder", run), "cpu").model.state_dict()
+
+
+def assert_identical(first, second):
+    torch.testing.assert_close(parameters(first), parameters(second), rtol=0, atol=0)
