@@ -8,4 +8,5 @@ data:
 model:
   rank: 64
 solver:
-  sweeps: 400
+  sweeps: 250
+  rated_by: 512

@@ -36,7 +36,10 @@ def workers(device: torch.device) -> Iterator[None]:
     if device.type != "cpu" or count == 1:
         yield
         return
-    with torch_threads(1), ThreadPoolExecutor(count, "starcast", torch.set_num_threads, (1,)) as pool:
+    with (
+        torch_threads(1),
+        ThreadPoolExecutor(count, "starcast", torch.set_num_threads, (1,)) as pool,
+    ):
         token = _pool.set(pool)
         try:
             yield

@@ -15,7 +15,9 @@ ROOT = Path(__file__).parents[2]
 
 def test_a_wheel_works_outside_the_checkout_with_all_its_configs(tmp_path):
     for name in ("src", "conf"):
-        shutil.copytree(ROOT / name, f"tree/{name}", ignore=shutil.ignore_patterns("*.egg-info", "__pycache__"))
+        shutil.copytree(
+            ROOT / name, f"tree/{name}", ignore=shutil.ignore_patterns("*.egg-info", "__pycache__")
+        )
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, "tree")
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", "dist", "tree"]
@@ -28,7 +30,13 @@ def test_a_wheel_works_outside_the_checkout_with_all_its_configs(tmp_path):
     command = [sys.executable, "-m", "starcast", "train", "solver=autograd", "solver.epochs=1"]
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
-    for expected in ("synthetic", "Device: ", "tensorboard --logdir", "test/rmse", "starcast predict"):
+    for expected in (
+        "synthetic",
+        "Device: ",
+        "tensorboard --logdir",
+        "test/rmse",
+        "starcast predict",
+    ):
         assert expected in done.stdout
     assert "Warning" not in done.stderr
 
@@ -37,7 +45,9 @@ def test_a_mistake_gets_one_line_and_a_failing_exit():
     command = [sys.executable, "-m", "starcast", "train", "solver.swepes=3"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 1
-    assert done.stderr == "starcast: there is no setting solver.swepes; did you mean solver.sweeps?\n"
+    assert (
+        done.stderr == "starcast: there is no setting solver.swepes; did you mean solver.sweeps?\n"
+    )
 
 
 @pytest.mark.parametrize("preset", [path.stem for path in (ROOT / "conf/experiment").iterdir()])

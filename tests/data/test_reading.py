@@ -36,7 +36,7 @@ FORMS = {
     "padded title": "My ratings,,\n" + CLEAN,
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "quoted": '"user","item","rating"\n"Zoë","0132793040","4.5"\n"NA","7","1"\n"null","7","3"\n',
-    "other names": "Stars,Note,Movie ID,userId\n4.5,\"a,\nb\",0132793040,Zoë\n1,,7,NA\n3,,7,null\n",
+    "other names": 'Stars,Note,Movie ID,userId\n4.5,"a,\nb",0132793040,Zoë\n1,,7,NA\n3,,7,null\n',
     "unknown names": "wer,was,note\n" + BODY,
     "unrated row": CLEAN + "Zoë,8,\n",
     "gzip": gzip.compress(CLEAN.encode()),

@@ -26,7 +26,9 @@ def test_the_command_keeps_order_and_ids_and_equals_python(model, capsys):
     result = pd.read_csv("out.csv", dtype={"user": str, "item": str}, keep_default_na=False)
     assert list(result) == ["user", "item", "prediction", "p_1", "p_2", "p_3", "p_4", "p_5"]
     assert result.user.tolist() == ["7", "007", "NA", "2", "7"]
-    assert result.prediction[0] == result.prediction[4] != result.prediction[1] == result.prediction[2]
+    assert (
+        result.prediction[0] == result.prediction[4] != result.prediction[1] == result.prediction[2]
+    )
     np.testing.assert_allclose(result.iloc[:, 3:] @ np.arange(1, 6), result.prediction, atol=1e-5)
     direct = starcast.load(model).predict(result[["item", "user"]], probabilities=True)
     np.testing.assert_allclose(direct.iloc[:, 2:], result.iloc[:, 2:], atol=1e-6)
@@ -78,7 +80,9 @@ def test_a_damaged_model_is_refused_by_name(model, name):
         starcast.load("copy")
 
 
-@pytest.mark.parametrize(("version", "message"), [(2, "upgrade Starcast"), (None, "not written by")])
+@pytest.mark.parametrize(
+    ("version", "message"), [(2, "upgrade Starcast"), (None, "not written by")]
+)
 def test_a_newer_or_foreign_model_is_refused(model, version, message):
     file = shutil.copytree(model, Path("copy")) / "model.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | {"starcast_format": version}))

@@ -18,7 +18,9 @@ def compile_instead(kernel, *args, grid, warmup, num_warps=4, **named):
     values = dict(zip(kernel.arg_names, args, strict=False)) | named
     constants = {p.name: values[p.name] for p in kernel.params if p.is_constexpr}
     signature = {n: "constexpr" if n in constants else mangle_type(v) for n, v in values.items()}
-    compiled = triton.compile(ASTSource(kernel, signature, constants), TARGET, {"num_warps": num_warps})
+    compiled = triton.compile(
+        ASTSource(kernel, signature, constants), TARGET, {"num_warps": num_warps}
+    )
     print(kernel.__name__, len(compiled.asm["cubin"]))
 
 

@@ -3,10 +3,10 @@ import torch
 from backends import BACKENDS, CARD, linux_only
 
 from starcast import kernels
+from starcast.data.scale import Scale
 from starcast.kernels import cpu_sgd, reference_sgd
 from starcast.kernels.interface import OFFSET, TERMS, Schedule, Side, Slopes, factor_table
 from starcast.models.heads import OrdinalHead, Score
-from starcast.data.scale import Scale
 from starcast.solvers.objective import loss_slopes
 
 CPU = torch.device("cpu")

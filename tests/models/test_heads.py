@@ -75,7 +75,11 @@ def test_maximum_likelihood_equals_r_clm(link):
 @pytest.mark.parametrize("score", [-35.0, 35.0])
 def test_far_tails_are_accurate_in_float32(score):
     near = abs(-0.5 - score) if score < 0 else abs(0.5 - score)
-    found = head_with("probit").float().log_likelihood(Score(torch.tensor([score])), torch.tensor([3.0]))
+    found = (
+        head_with("probit")
+        .float()
+        .log_likelihood(Score(torch.tensor([score])), torch.tensor([3.0]))
+    )
     assert found.item() == pytest.approx(stats.norm.logsf(near), rel=1e-5)
 
 
@@ -107,7 +111,9 @@ def test_gaussian_head_integrates_between_midpoints_and_stays_on_the_scale():
     head.refit(torch.zeros(2), torch.tensor([2.0, 4.0]))
     score = Score(torch.tensor([0.25, 9.0]))
     below = [0, *stats.norm(3.5, 1).cdf([1.5, 2.5, 3.5, 4.5]), 1]
-    assert head.probabilities(score)[0].tolist() == pytest.approx(torch.tensor(below).diff(), abs=1e-6)
+    assert head.probabilities(score)[0].tolist() == pytest.approx(
+        torch.tensor(below).diff(), abs=1e-6
+    )
     assert head.predict(score).tolist() == [3.5, 5]
 
 

@@ -31,7 +31,12 @@ def draws():
 def test_rows_are_drawn_from_the_closed_form_posterior(name, device):
     """Thousands of rows with the same six ratings are as many chains of one Bayesian regression."""
     chains, kernel = 4000, kernels.load(name, "gibbs")
-    q, mean, weight, y = torch.randn(6, 16) / 2, torch.randn(16), torch.rand(6) + 0.5, torch.randn(6)
+    q, mean, weight, y = (
+        torch.randn(6, 16) / 2,
+        torch.randn(16),
+        torch.rand(6) + 0.5,
+        torch.randn(6),
+    )
     precision = torch.linspace(1, 4, 16)
     covariance = (precision.diag() + q.T * weight @ q).inverse()
     expected = covariance @ (precision * mean + q.T * weight @ y)
@@ -42,7 +47,9 @@ def test_rows_are_drawn_from_the_closed_form_posterior(name, device):
     for _ in range(25):
         prior = mean.repeat(chains, 1).to(device), precision.to(device)
         draw = Draw(*prior, torch.randn_like(own), RELAXATION)
-        kernel.update_rows(groups, own, q.to(device), weight.repeat(chains).to(device), residual, draw)
+        kernel.update_rows(
+            groups, own, q.to(device), weight.repeat(chains).to(device), residual, draw
+        )
     torch.testing.assert_close(own.mean(0).cpu(), expected, atol=0.05, rtol=0)
     torch.testing.assert_close(own.T.cov().cpu(), covariance, atol=0.06, rtol=0)
 
@@ -93,7 +100,9 @@ def test_user_cutpoints_follow_their_posterior_by_quadrature(draws):
 @pytest.mark.parametrize(("lower", "upper"), [(-1e6, -1), (-0.5, 2), (3, 3.1), (3.5, 1e6)])
 def test_truncated_normal(lower, upper):
     uniform = torch.linspace(0.01, 0.99, 50)
-    found = truncated_normal(torch.full((50,), float(lower)), torch.full((50,), float(upper)), uniform)
+    found = truncated_normal(
+        torch.full((50,), float(lower)), torch.full((50,), float(upper)), uniform
+    )
     np.testing.assert_allclose(found, stats.truncnorm(lower, upper).ppf(uniform), atol=0.01)
 
 
@@ -120,17 +129,26 @@ def test_truncation_is_the_best_low_rank_fit():
 
 def test_planted_scores_are_recovered_by_a_compact_calibrated_model():
     frame = planted()
-    solver = solved(*FILES, "model.rank=4", "solver.sweeps=80", "data.test_fraction=0.3", device=CARD)
+    solver = solved(
+        *FILES, "model.rank=4", "solver.sweeps=80", "data.test_fraction=0.3", device=CARD
+    )
     model, data = solver.problem.model.cpu().requires_grad_(False), solver.problem.dataset
     user, item, rating = map(torch.tensor, (data.test.user, data.test.item, data.test.rating))
     score = model.scorer(user, item)
-    pairs = [ids.take(index.numpy()).cast("int64") for ids, index in ((data.user_ids, user), (data.item_ids, item))]
-    truth = frame.set_index(["user", "item"]).score[list(zip(*(p.to_pylist() for p in pairs), strict=True))]
+    pairs = [
+        ids.take(index.numpy()).cast("int64")
+        for ids, index in ((data.user_ids, user), (data.item_ids, item))
+    ]
+    truth = frame.set_index(["user", "item"]).score[
+        list(zip(*(p.to_pylist() for p in pairs), strict=True))
+    ]
     assert np.corrcoef(score.mean, truth)[0, 1] > 0.9
 
     high = model.head.probabilities(score, user)[:, 3:].sum(1)
     for part in high.argsort().tensor_split(4):
-        assert high[part].mean().item() == pytest.approx((rating[part] >= 4).float().mean().item(), abs=0.04)
+        assert high[part].mean().item() == pytest.approx(
+            (rating[part] >= 4).float().mean().item(), abs=0.04
+        )
     doubt = model.scorer.uncertainty.user_doubt
     assert doubt[-1] > 2 * doubt[:-1].mean() > 0
 
@@ -150,8 +168,9 @@ def test_users_who_avoid_a_level_or_rate_erratically_are_told_apart():
     model = starcast.load(train(*FILES, "model.rank=0", "solver.sweeps=100").folder, "cpu")
     twos = model.predict(frame, probabilities=True).p_2
     assert twos[frame.user < 100].mean() < 0.03 < 0.1 < twos[frame.user >= 100].mean()
-    spread = model.predict(frame).groupby("user").prediction.std()
-    assert spread[250:].mean() < 0.85 * spread[100:250].mean()
+    unsure = model.predict(frame, probabilities=True).filter(like="p_")
+    variance = unsure @ np.arange(1, 6) ** 2 - (unsure @ np.arange(1, 6)) ** 2
+    assert variance[erratic].mean() > 1.05 * variance[frame.user.between(100, 249)].mean()
 
 
 def test_new_users_are_predicted_from_their_attributes():
@@ -170,7 +189,13 @@ def test_who_rated_what_informs_taste():
     rating = (3 + 0.8 * liking[user, item] + rng.normal(size=len(user))).round().clip(1, 5)
     pd.DataFrame({"user": user, "item": item, "rating": rating}).to_csv("r.csv", index=False)
     without, informed = (
-        train("data=file", "data.path=r.csv", "model.rank=2", "solver.sweeps=60", f"solver.rated_by={n}")
+        train(
+            "data=file",
+            "data.path=r.csv",
+            "model.rank=2",
+            "solver.sweeps=60",
+            f"solver.rated_by={n}",
+        )
         for n in (0, 16)
     )
     assert informed.metrics["test/rmse"] < without.metrics["test/rmse"] - 0.005
@@ -189,6 +214,12 @@ def test_moods_help_on_known_days_and_do_no_harm_without_a_time():
 
 def test_the_pytorch_reference_walks_the_same_chain_as_the_kernel():
     planted(users=60, items=50, timed=True)
-    brief = [*FILES, "model.rank=20", "head=gaussian", "solver.sweeps=6", "solver.sweeps_per_epoch=3"]
+    brief = [
+        *FILES,
+        "model.rank=20",
+        "head=gaussian",
+        "solver.sweeps=6",
+        "solver.sweeps_per_epoch=3",
+    ]
     fused, plain = (solved(*brief, f"solver.kernels={name}").chain for name in ("numba", "torch"))
     torch.testing.assert_close(fused.state_dict(), plain.state_dict(), atol=2e-3, rtol=2e-3)

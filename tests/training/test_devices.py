@@ -22,7 +22,9 @@ def assert_counted_once_and_written_once(folder, single):
     assert (metrics["world_size"], single.metrics["world_size"]) == (2, 1)
     for name in ("test/count", "val/count", "test/rmse", "val/rmse"):
         assert metrics[name] == pytest.approx(single.metrics[name], abs=1e-4)
-    shared, alone = (torch.load(f / "checkpoints/last.ckpt")["callbacks"] for f in (folder, single.folder))
+    shared, alone = (
+        torch.load(f / "checkpoints/last.ckpt")["callbacks"] for f in (folder, single.folder)
+    )
     assert shared["Checkpoints"]["rmse"] == pytest.approx(alone["Checkpoints"]["rmse"], abs=1e-4)
     writers = {path.name.split(".")[-2] for path in folder.rglob("events.*")}
     assert len(writers) == 1
@@ -85,5 +87,7 @@ def test_a_checkpoint_resumes_and_predicts_on_the_other_device(solver, first, se
     train(*overrides, shorter, f"trainer.accelerator={first}", "out=run")
     moved = train(*overrides, f"trainer.accelerator={second}", "out=run", "resume=true").metrics
     assert moved["test/rmse"] == pytest.approx(train(*overrides).metrics["test/rmse"], abs=0.04)
-    results = [starcast.load("run", d).predict("ratings.csv", True).iloc[:, 2:] for d in (first, second)]
+    results = [
+        starcast.load("run", d).predict("ratings.csv", True).iloc[:, 2:] for d in (first, second)
+    ]
     np.testing.assert_allclose(*results, atol=1e-5)

@@ -60,7 +60,9 @@ def test_a_run_folder_and_its_metrics_describe_the_saved_model(solver):
     assert kept == pytest.approx(metrics["val/rmse"])
 
 
-@pytest.mark.parametrize(("solver", "steps"), [("sgd", 3), ("autograd", 20), ("gibbs", 12), ("gibbs", 32)])
+@pytest.mark.parametrize(
+    ("solver", "steps"), [("sgd", 3), ("autograd", 20), ("gibbs", 12), ("gibbs", 32)]
+)
 def test_a_resumed_run_equals_an_unbroken_one(solver, steps, monkeypatch):
     planted(timed=True)
     overrides = [*FILES, *SHORT[solver], "model.rank=5", "refit=train+val"]
@@ -80,11 +82,18 @@ def test_a_finished_chain_can_be_lengthened():
 @pytest.mark.parametrize("solver", ["sgd", "gibbs"])
 def test_the_thread_count_does_not_change_the_model_but_the_seed_does(solver):
     planted(users=2500, items=400, timed=True)  # enough for several shards and pages
-    overrides = [*FILES, *SHORT[solver], "model.rank=20", *["solver.sweeps=10"] * (solver == "gibbs")]
+    overrides = [
+        *FILES,
+        *SHORT[solver],
+        "model.rank=20",
+        *["solver.sweeps=10"] * (solver == "gibbs"),
+    ]
     one, three = (train(*overrides, f"trainer.threads={n}") for n in (1, 3))
     assert_identical(one, three)
     other = train(*overrides, "seed=1")
-    assert not parameters(other)["scorer.user_factors"].equal(parameters(one)["scorer.user_factors"])
+    assert not parameters(other)["scorer.user_factors"].equal(
+        parameters(one)["scorer.user_factors"]
+    )
 
 
 def test_early_stopping_keeps_the_best_epoch():

@@ -36,12 +36,18 @@ def _read_tables(settings: DataSettings) -> dict[str, Table]:
         tables = movielens.read(settings)
     for role, path in paths.items():
         if path:
-            columns, delimiter = (2, None) if role in ("items", "users") else (3, settings.delimiter)
-            tables[role] = read_table(Path(path).expanduser(), columns, delimiter, settings.encoding)
+            columns, delimiter = (
+                (2, None) if role in ("items", "users") else (3, settings.delimiter)
+            )
+            tables[role] = read_table(
+                Path(path).expanduser(), columns, delimiter, settings.encoding
+            )
     return tables
 
 
-def build_dataset(tables: dict[str, Table], settings: DataSettings, index_test_ids: bool = False) -> Dataset:
+def build_dataset(
+    tables: dict[str, Table], settings: DataSettings, index_test_ids: bool = False
+) -> Dataset:
     """Index and split the table "ratings", with optional "test", "items" and "users".
 
     Ids found only in the test table stay unknown, unless its rows will be trained on in the end.

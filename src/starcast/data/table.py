@@ -83,7 +83,9 @@ def from_arrow(name: str, table: pa.Table) -> Table:
 def from_frame(frame: pd.DataFrame) -> Table:
     """Wrap a DataFrame. A column of mixed Python objects becomes text, so 196 is "196"."""
     require(frame.shape[1], "the DataFrame has no columns")
-    series = (cells.astype("string") if cells.dtype == object else cells for _, cells in frame.items())
+    series = (
+        cells.astype("string") if cells.dtype == object else cells for _, cells in frame.items()
+    )
     columns = [pa.table({"": pa.array(cells)})[0] for cells in series]
     return Table("the DataFrame", columns, [str(name) for name in frame.columns])
 

@@ -18,7 +18,9 @@ class RatingMetrics(nn.Module):
     def update(self, model: RatingModel, batch: Batch) -> None:
         def judge(chunk: Batch) -> tuple[Tensor, Tensor]:
             score, head = model(chunk), model.head
-            return head.predict(score, chunk.user), head.log_likelihood(score, chunk.rating, chunk.user)
+            return head.predict(score, chunk.user), head.log_likelihood(
+                score, chunk.rating, chunk.user
+            )
 
         prediction, log_likelihood = batch.map(judge)
         self.rmse.update(prediction, batch.rating)

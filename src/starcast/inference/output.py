@@ -37,5 +37,7 @@ def _write_csv(table: pa.Table, file: BinaryIO) -> None:
                 table = table.set_column(number, table.column_names[number], inert)
     file.write(",".join(table.column_names).encode() + b"\n")
     style = "needed" if quoted else "none"
-    options = pyarrow.csv.WriteOptions(include_header=False, batch_size=1 << 16, quoting_style=style)
+    options = pyarrow.csv.WriteOptions(
+        include_header=False, batch_size=1 << 16, quoting_style=style
+    )
     pyarrow.csv.write_csv(table, file, options)

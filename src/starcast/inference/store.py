@@ -76,7 +76,9 @@ def load_model(path: str | PathLike[str], device: str | torch.device = "auto") -
     require(file.is_file(), f"{root} is neither a model folder nor a finished run")
     try:
         require_readable(description := json.loads(file.read_text()), file)
-        model = rebuild(description, safetensors.torch.load_file(file := folder / "parameters.safetensors"))
+        model = rebuild(
+            description, safetensors.torch.load_file(file := folder / "parameters.safetensors")
+        )
         tables = []
         for side in ("user", "item"):
             table = pq.ParquetFile(file := folder / f"{side}s.parquet").read()

@@ -17,7 +17,7 @@ _MODULES = {"torch": "reference", "numba": "cpu", "triton": "cuda"}
 
 def resolve(name: str, device: torch.device) -> str:
     """The kernels that `solver.kernels=name` means on this device."""
-    native = {"cpu": "numba", "cuda": "triton"}.get(device.type, "torch")
+    native = {"cpu": "numba", "cuda": "triton"}[device.type]
     if native == "triton" and not (
         find_spec("triton") and torch.cuda.get_device_capability(device) >= (8, 0)
     ):
@@ -26,7 +26,10 @@ def resolve(name: str, device: torch.device) -> str:
         name in ("auto", "torch", native),
         f"solver.kernels={name} cannot run on {device.type} here; use auto or {native}",
     )
-    return native if name == "auto" else name
+    if name != "auto":
+        return name
+    # The Triton kernels stay opt-in until scripts/check_cuda.py has passed on a real card.
+    return "torch" if native == "triton" else native
 
 
 def load(name: str, solver: str) -> Any:

@@ -5,7 +5,16 @@ import torch
 from torch import Tensor
 
 from starcast.kernels.interface import LANES, Draw, Groups
-from starcast.kernels.simd import gather_columns, inlined, kernel, load, prefetch, splat, store, total
+from starcast.kernels.simd import (
+    gather_columns,
+    inlined,
+    kernel,
+    load,
+    prefetch,
+    splat,
+    store,
+    total,
+)
 
 PIECE = 1 << 30  # rows stay whole
 AHEAD = 32  # ratings between a prefetch and its use

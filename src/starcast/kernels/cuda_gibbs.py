@@ -4,7 +4,6 @@
 ratings is spread over many programs. `draw_rows` adds a row's pieces and draws its coordinates.
 """
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor

@@ -105,7 +105,9 @@ class Groups(NamedTuple):
         starts, first = offsets(counts), offsets(pieces)
         row = torch.repeat_interleave(pieces)
         within = torch.arange(len(row), device=counts.device) - first[row]
-        return cls(starts, other, row, torch.cat([starts[row] + within * piece, starts[-1:]]), first)
+        return cls(
+            starts, other, row, torch.cat([starts[row] + within * piece, starts[-1:]]), first
+        )
 
 
 class Draw(NamedTuple):
@@ -124,7 +126,13 @@ class GibbsKernel(Protocol):
         """p . q for every rating."""
 
     def update_rows(
-        self, groups: Groups, own: Tensor, other: Tensor, weight: Tensor, residual: Tensor, draw: Draw
+        self,
+        groups: Groups,
+        own: Tensor,
+        other: Tensor,
+        weight: Tensor,
+        residual: Tensor,
+        draw: Draw,
     ) -> None:
         """Redraw each coordinate k of every row in turn, and keep `residual` up to date.
 

@@ -21,7 +21,9 @@ def schedule(
     user: Tensor, item: Tensor, target: Tensor, counts: tuple[Tensor, Tensor], seed: int
 ) -> Schedule:
     starts = torch.arange(len(user) + 1, device=user.device)
-    return Schedule(user, item, target.clone(), starts, min(MAX_BATCH, len(user) // MIN_BATCHES + 1))
+    return Schedule(
+        user, item, target.clone(), starts, min(MAX_BATCH, len(user) // MIN_BATCHES + 1)
+    )
 
 
 def in_runs(
@@ -81,7 +83,12 @@ def _add(side: Side, index: Tensor, moved: tuple[Tensor, Tensor]) -> None:
 
 
 def _step(
-    own: Side, items: Side, item: Tensor, target: Tensor, slopes: Slopes | None, rate: float | Tensor
+    own: Side,
+    items: Side,
+    item: Tensor,
+    target: Tensor,
+    slopes: Slopes | None,
+    rate: float | Tensor,
 ) -> tuple[Tensor, Tensor]:
     """Update the items for one rating each, and return how the users should move."""
     other = _gather(items, item)

@@ -107,7 +107,15 @@ def clamp(_: Any, value: Any, low: Any, high: Any) -> Any:
 
 @intrinsic
 def gather_columns(
-    _: Any, table: Any, starts: Any, at: Any, column: Any, scale: Any, out: Any, to: Any, stride: Any
+    _: Any,
+    table: Any,
+    starts: Any,
+    at: Any,
+    column: Any,
+    scale: Any,
+    out: Any,
+    to: Any,
+    stride: Any,
 ) -> Any:
     """out[to + k * stride + j] = table[starts[at + j] + column + k] * scale[j], for all j and k."""
 
@@ -123,7 +131,9 @@ def gather_columns(
         half = LANES // 2
         zips = [[h + j // 2 + j % 2 * LANES for j in range(LANES)] for h in (0, half)]
         for _ in range(LANES.bit_length() - 1):
-            rows = [_shuffle(builder, rows[j], rows[j + half], z) for j in range(half) for z in zips]
+            rows = [
+                _shuffle(builder, rows[j], rows[j + half], z) for j in range(half) for z in zips
+            ]
         for k, row in enumerate(rows):
             offset = builder.add(place, builder.mul(pitch, pitch.type(k)))
             address = _address(context, builder, out, target, offset)

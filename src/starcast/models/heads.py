@@ -109,7 +109,9 @@ class OrdinalHead(Head):
 
     def start(self, rating: Tensor) -> None:
         levels = self.scale.levels
-        counts = torch.stack([self.level(p).bincount(minlength=levels) for p in pieces(rating)]).sum(0)
+        counts = torch.stack(
+            [self.level(p).bincount(minlength=levels) for p in pieces(rating)]
+        ).sum(0)
         # A little weight on every level keeps one that nobody used possible.
         counts = counts.double() + max(0.5, len(rating) * 1e-5)
         self.set_cutpoints(LINKS[self.link].quantile(counts.cumsum(0)[:-1] / counts.sum()))
@@ -118,7 +120,9 @@ class OrdinalHead(Head):
     def refit(self, score: Tensor, rating: Tensor) -> None:
         """One step of Fisher scoring, with the information taken from per-rating gradients."""
         with torch.enable_grad():
-            edges = [e.detach().requires_grad_() for e in self._edges_of(Score(score), rating, None)]
+            edges = [
+                e.detach().requires_grad_() for e in self._edges_of(Score(score), rating, None)
+            ]
             slopes = torch.autograd.grad(log_between(LINKS[self.link], *edges).sum(), edges)
         raw, level = self.first_and_log_gaps, self.level(rating)[:, None]
         by_edge = score.new_zeros(len(score), self.scale.levels + 1)

@@ -51,7 +51,9 @@ def log_between(link: Link, lower: Tensor, upper: Tensor) -> Tensor:
     bottom, top = lower.isinf(), upper.isinf()
     # Finite stand-ins keep NaN out of the gradient of the branches that are not taken.
     lower, upper = lower.masked_fill(bottom, 0), upper.masked_fill(top, 0)
-    first = link.log_cdf(upper).masked_fill(top, 0) + link.log_survival(lower).masked_fill(bottom, 0)
+    first = link.log_cdf(upper).masked_fill(top, 0) + link.log_survival(lower).masked_fill(
+        bottom, 0
+    )
     ratio = link.log_cdf(lower) + link.log_survival(upper) - first
     ratio = ratio.clamp(max=-torch.finfo(ratio.dtype).tiny).masked_fill(bottom | top, -1)
     return first + (-torch.expm1(ratio)).log().masked_fill(bottom | top, 0)

@@ -15,6 +15,11 @@ from starcast.solvers.base import Problem, Solver
 
 BATCHES = 64
 BATCH_LIMITS = (256, 1 << 18)
+OPTIMIZERS = {
+    name.lower(): kind
+    for name, kind in vars(torch.optim).items()
+    if isinstance(kind, type) and name not in ("Optimizer", "SparseAdam")  # gradients are dense
+}
 
 
 @dataclass
@@ -34,6 +39,10 @@ class AutogradSettings(objective.Penalty):
             1, "solver", epochs=self.epochs, patience=self.patience, batch_size=self.batch_size
         )
         require_at_least(1e-12, "solver", lr=self.lr, init=self.init)
+        require(
+            self.optimizer.lower() in OPTIMIZERS,
+            f"solver.optimizer must be one of {', '.join(OPTIMIZERS)}, not {self.optimizer}",
+        )
 
 
 class Autograd(Solver):
@@ -51,20 +60,19 @@ class Autograd(Solver):
         self.sample = problem.sample(objective.SAMPLE)
         unit = objective.score_unit(problem.model.head)
         self.costs, self.counts = objective.costs(settings, unit), problem.counts()
+        self.content = None
         if isinstance(scorer, Factorization):
             objective.randomize_factors(problem, scorer, self.counts, settings.init * unit**0.5)
+            if scorer.item_bias.requires_grad:
+                self.content = objective.ContentBiases(scorer, self.counts[1])
         self._optimizer = self._build_optimizer()
         self._batches: tuple[Tensor, ...] = ()
 
     def _build_optimizer(self) -> torch.optim.Optimizer:
         name, options = self.settings.optimizer, self.settings.options
-        known = {n.lower(): c for n, c in vars(torch.optim).items() if isinstance(c, type)}
-        for unusable in ("optimizer", "sparseadam"):
-            del known[unusable]
-        require(name.lower() in known, f"solver.optimizer must be one of {sorted(known)}: {name}")
         learned = [p for p in self.problem.model.parameters() if p.requires_grad]
         try:
-            return known[name.lower()](learned, lr=self.settings.lr, **options)
+            return OPTIMIZERS[name.lower()](learned, lr=self.settings.lr, **options)
         except (TypeError, ValueError, RuntimeError) as error:
             raise StarcastError(f"solver.optimizer={name}, solver.options: {error}") from error
 
@@ -78,7 +86,9 @@ class Autograd(Solver):
             order = torch.randperm(problem.train.size, generator=generator, device=problem.device)
             self._batches = order.tensor_split(self.steps_per_epoch)
         for group in self._optimizer.param_groups:
-            group["lr"] = self.settings.lr * (1 - (epoch + index / self.steps_per_epoch) / self.epochs)
+            group["lr"] = self.settings.lr * (
+                1 - (epoch + index / self.steps_per_epoch) / self.epochs
+            )
 
         rows = self._batches[index]
         batch = problem.train.take(rows[problem.world.share(len(rows))])
@@ -89,6 +99,9 @@ class Autograd(Solver):
         return loss
 
     def end_epoch(self, epoch: int) -> None:
+        # Only the penalty tells item, year and genre biases apart: too flat a slope to descend.
+        if self.content:
+            self.content.split()
         # The Gaussian noise is not in the loss, so no gradient reaches it.
         if isinstance(self.problem.model.head, GaussianHead):
             objective.refit_head(self.problem, self.sample)

@@ -66,7 +66,9 @@ class Problem:
             return self.train
         stride = self.train.size // size
         offsets = torch.randint(stride, (size,), generator=self.generator(), device=self.device)
-        return self.train.take(torch.arange(size, device=self.device) * self.train.size // size + offsets)
+        return self.train.take(
+            torch.arange(size, device=self.device) * self.train.size // size + offsets
+        )
 
 
 class Solver(ABC):

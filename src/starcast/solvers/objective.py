@@ -72,7 +72,9 @@ def total_penalty(
 @torch.enable_grad()
 def loss_slopes(head: OrdinalHead, scores: Tensor) -> Tensor:
     """d loss / d score for every level at each of these scores: shape [levels, scores]."""
-    ratings = torch.linspace(head.scale.low, head.scale.high, head.scale.levels, device=scores.device)
+    ratings = torch.linspace(
+        head.scale.low, head.scale.high, head.scale.levels, device=scores.device
+    )
     grid = scores.repeat(len(ratings)).requires_grad_()
     loss = head.loss(Score(grid), ratings.repeat_interleave(len(scores), output_size=len(grid)))
     return torch.autograd.grad(loss.sum(), grid)[0].view(len(ratings), -1)
@@ -118,7 +120,10 @@ class ContentBiases:
     def __init__(self, scorer: Factorization, weight: Tensor) -> None:
         self.scorer, self.rated = scorer, weight > 0
         years = one_hot(scorer.item_year, len(scorer.year_bias) + 1)[:, :-1]
-        blocks = (years * scorer.year_bias.requires_grad, scorer.item_genres * scorer.genre_bias.requires_grad)
+        blocks = (
+            years * scorer.year_bias.requires_grad,
+            scorer.item_genres * scorer.genre_bias.requires_grad,
+        )
         design = torch.cat([block.float() for block in blocks], 1)
         remainder = scorer.item_bias.requires_grad
         weight = self.rated if remainder else weight
@@ -132,7 +137,9 @@ class ContentBiases:
         """Rewrite the three biases, and return the new year and genre part for each item."""
         scorer = self.scorer
         total = scorer.item_bias + scorer.content_bias()
-        half = torch.linalg.solve_triangular(self.factor, (self.weighted @ total).double()[:, None], upper=False)
+        half = torch.linalg.solve_triangular(
+            self.factor, (self.weighted @ total).double()[:, None], upper=False
+        )
         weights = torch.linalg.solve_triangular(self.factor.T, half, upper=True)[:, 0]
         scorer.year_bias.copy_(weights[: len(scorer.year_bias)])
         scorer.genre_bias.copy_(weights[len(scorer.year_bias) :])

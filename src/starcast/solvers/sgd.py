@@ -1,6 +1,5 @@
 """Stochastic gradient descent, one fused pass over the ratings a step."""
 
-import os
 from dataclasses import dataclass
 
 import torch
@@ -8,14 +7,26 @@ from torch import Tensor
 
 from starcast import kernels
 from starcast.errors import require, require_at_least
-from starcast.kernels.interface import BIAS_DECAY, BIAS_STEP, DECAY, OFFSET, STEP, TERMS, SgdKernel, Side, Slopes, factor_table
+from starcast.kernels.interface import (
+    BIAS_DECAY,
+    BIAS_STEP,
+    DECAY,
+    OFFSET,
+    STEP,
+    TERMS,
+    SgdKernel,
+    Side,
+    Slopes,
+    factor_table,
+)
 from starcast.models.factorization import Factorization
 from starcast.models.heads import OrdinalHead
 from starcast.solvers import objective
 from starcast.solvers.base import Problem, Solver
 from starcast.threads import parallel_map, pieces
 
-X = lambda k, d: float(os.environ.get(k, d))
+BIAS_RATE = 0.15  # relative to the factors'
+FACTOR_CURVATURE = 0.5  # a bound on the loss's along a factor, relative to that along a bias
 TABLE_POINTS = 129
 TABLE_REACH = 8  # in standard units, as is the next
 MAX_SLOPE = 6
@@ -85,8 +96,8 @@ class Sgd(Solver):
         terms = torch.zeros(len(count), TERMS, device=count.device)
         terms[:, DECAY] = cost.l2 + cost.row / count.clamp(min=1)
         terms[:, BIAS_DECAY] = cost.bias / count.clamp(min=1) * bias.requires_grad
-        terms[:, STEP] = damped(base * unit, terms[:, DECAY] + repeats * X("FC", 0.5) / unit)
-        bias_step = X("BL", 0.15) * base * unit**2 * moves
+        terms[:, STEP] = damped(base * unit, terms[:, DECAY] + repeats * FACTOR_CURVATURE / unit)
+        bias_step = BIAS_RATE * base * unit**2 * moves
         terms[:, BIAS_STEP] = damped(bias_step, terms[:, BIAS_DECAY] + repeats / unit**2)
         return Side(table, bias.data, terms, cost.l1)
 

@@ -27,7 +27,9 @@ _MAY_CHANGE = {"epochs", "sweeps", "patience", "kernels"}
 
 
 class AtomicIO(TorchCheckpointIO):
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
+    ) -> None:
         with replacing(Path(path)) as draft, draft.open("wb") as file:
             torch.save(checkpoint, file)
 
@@ -89,7 +91,10 @@ class Checkpoints(Callback):
     def _origin(self) -> dict[str, Any]:
         dataset = self.module.solver.problem.dataset
         catalogue = Catalogue.of(dataset)
-        tables = {"users": catalogue.users.to_pydict(), "items": catalogue.items.select([0, 1]).to_pydict()}
+        tables = {
+            "users": catalogue.users.to_pydict(),
+            "items": catalogue.items.select([0, 1]).to_pydict(),
+        }
         return {
             "description": describe(self.module.model, catalogue),
             "ids": json.dumps(tables),
@@ -97,10 +102,14 @@ class Checkpoints(Callback):
             "settings": identity(self.settings),
         }
 
-    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
         checkpoint |= self._origin | {"seconds": dict(self.module.stopwatch.seconds)}
 
-    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
         self.module.stopwatch.seconds["fit"] += checkpoint["seconds"]["fit"]
 
     def _out_of_patience(self, epochs_done: int) -> bool:

@@ -17,7 +17,10 @@ from starcast.threads import torch_threads
 from starcast.training.settings import TrainerSettings
 
 Work = Callable[[torch.device, World], None]
-_LAUNCHERS = (("RANK", "LOCAL_RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NTASKS"))
+_LAUNCHERS = (
+    ("RANK", "LOCAL_RANK", "WORLD_SIZE"),
+    ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NTASKS"),
+)
 
 
 def launched_as(trainer: TrainerSettings) -> tuple[World, int] | None:

@@ -84,7 +84,9 @@ def run(config: DictConfig, folder: Path | None = None) -> Run:
         try:
             in_every_process(work, trainer, device)
         except KeyboardInterrupt:
-            log.info(f"To continue, repeat the command with out={shlex.quote(str(folder))} resume=true")
+            log.info(
+                f"To continue, repeat the command with out={shlex.quote(str(folder))} resume=true"
+            )
             raise
     return Run(folder, json.loads((folder / "metrics.json").read_text()))
 

@@ -44,7 +44,9 @@ def train_and_save(
             epochs = fitted.epochs
             if len(dataset.val) and world.rank == 0:
                 with stopwatch.timing("validation"), workers(device):
-                    metrics |= measure(fitted.model.to(device), Batch.of(dataset.val, device), "val")
+                    metrics |= measure(
+                        fitted.model.to(device), Batch.of(dataset.val, device), "val"
+                    )
         if world.rank:
             return
         with stopwatch.timing("write"):

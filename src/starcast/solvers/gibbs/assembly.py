@@ -1,13 +1,12 @@
 """Sets a chain up from a problem: the order of the ratings, the features and the terms."""
 
-import os
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from starcast.errors import require, require_at_least
+from starcast.errors import require_at_least
 from starcast.kernels.interface import GibbsKernel
 from starcast.models.factorization import Factorization
 from starcast.models.heads import OrdinalHead
@@ -22,7 +21,6 @@ from starcast.solvers.gibbs.features import Design
 from starcast.solvers.gibbs.layout import Layout
 from starcast.solvers.gibbs.side import Effect, Side
 
-X = lambda k, d: float(os.environ.get(k, d))
 DEVIATIONS = {"bias": 0.4, "drift": 0.05, "mood": 0.15}  # of each kind of effect, at the start
 
 
@@ -62,7 +60,10 @@ def content_blocks(problem: Problem, scorer: Factorization) -> tuple[list[Tensor
     attributes = [torch.as_tensor(b, device=problem.device) for b in problem.dataset.users.blocks]
     years = features.year_steps(len(scorer.year_bias), problem.device)[scorer.item_year]
     genres = scorer.item_genres.float()
-    return attributes, [years * scorer.year_bias.requires_grad, genres * scorer.genre_bias.requires_grad]
+    return attributes, [
+        years * scorer.year_bias.requires_grad,
+        genres * scorer.genre_bias.requires_grad,
+    ]
 
 
 def assemble(
@@ -103,9 +104,13 @@ def assemble(
             effects["bias"] = Effect(layout, order, group, None, Design.of(known), 1, tied=True)
         if train.time is not None and getattr(settings, f"{name}_drift"):
             index = getattr(train, name)
-            drift = scorer.drifts[name] = Drift.spanning(len(getattr(scorer, f"{name}_bias")), index, train.time)
+            drift = scorer.drifts[name] = Drift.spanning(
+                len(getattr(scorer, f"{name}_bias")), index, train.time
+            )
             age = drift.age(index, train.time)
-            effects["drift"] = Effect(layout, order, group, age, Design.of(basic), DEVIATIONS["drift"])
+            effects["drift"] = Effect(
+                layout, order, group, age, Design.of(basic), DEVIATIONS["drift"]
+            )
         if name == "user":
             effects |= _moods(scorer, train, layout, settings.moods)
         sides.append(Side(layout, design, effects, scorer.rank, settings.row_noise, kernel, draws))

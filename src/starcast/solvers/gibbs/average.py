@@ -1,10 +1,8 @@
 """Turns the chain's samples into one compact model.
 
 Samples are averaged over a window of sweeps, within which the factors barely rotate. Windows are
-then averaged as products of factors, and cut back to a few times the rank after each one.
+then averaged as products of factors, and cut back to twice the rank after each one.
 """
-
-import os
 
 import torch
 from torch import Tensor, nn
@@ -17,13 +15,15 @@ from starcast.solvers.gibbs.chain import Chain
 from starcast.solvers.gibbs.cutpoints import Cutpoints
 from starcast.solvers.gibbs.features import cross, jittered_cholesky, times
 from starcast.solvers.gibbs.layout import Shard
+from starcast.solvers.gibbs.newcomers import Newcomers
 from starcast.solvers.gibbs.side import Side
 
-X = lambda k, d: float(os.environ.get(k, d))
-WIDENING = int(X("WIDE", 3))
+WIDENING = 2  # the model's rank over the chain's
 
 
-def truncate(a: Tensor, b: Tensor, weights: tuple[Tensor, Tensor], rank: int) -> tuple[Tensor, Tensor]:
+def truncate(
+    a: Tensor, b: Tensor, weights: tuple[Tensor, Tensor], rank: int
+) -> tuple[Tensor, Tensor]:
     """The factors of the given rank whose product is nearest to a b', with rows weighted."""
     factor = jittered_cholesky(cross(a * weights[0][:, None], a))
     squares, rotation = torch.linalg.eigh(factor.T @ cross(b * weights[1][:, None], b) @ factor)
@@ -36,13 +36,17 @@ def truncate(a: Tensor, b: Tensor, weights: tuple[Tensor, Tensor], rank: int) ->
 class Average:
     """The running average. Its factors live in the scorer; the rest is in `means`."""
 
-    def __init__(self, chain: Chain, rows: dict[str, Rows], scorer: Factorization, head: Head) -> None:
+    def __init__(
+        self, chain: Chain, rows: dict[str, Rows], scorer: Factorization, head: Head
+    ) -> None:
         self.chain, self.rows, self.scorer, self.head = chain, rows, scorer, head
         self.sides = {"user": chain.users, "item": chain.items}
         self.window: dict[str, Tensor] = {}
         self.means: dict[str, Tensor] = {}
         self.samples = 0
-        self.newcomers = {n: Newcomers(rows[n], side.layout.counts) for n, side in self.sides.items()}
+        self.newcomers = {
+            n: Newcomers(rows[n], side.layout.counts) for n, side in self.sides.items()
+        }
 
         users, items, device = len(scorer.user_bias), len(scorer.item_bias), scorer.user_bias.device
         rank = WIDENING * scorer.rank
@@ -97,7 +101,7 @@ class Average:
 
         side.layout.each(measure)
         side.layout.exchange_rows(doubt)
-        return doubt / side.layout.counts * (X("DB", 1) * self.samples / max(self.samples - 1, 1))
+        return doubt / side.layout.counts * (self.samples / (self.samples - 1))
 
     def _merge_factors(self, users: Tensor, items: Tensor, share: float) -> None:
         if not self.scorer.rank:
@@ -106,8 +110,10 @@ class Average:
         for name, new in (("user", users), ("item", items)):
             old = getattr(self.scorer, f"{name}_factors")[self.rows[name].rated]
             joined.append(torch.cat([old * (1 - share) ** 0.5, new * share**0.5], 1))
-        weights = self.chain.users.layout.counts ** X("TW", 1), self.chain.items.layout.counts ** X("TW", 1)
-        for name, factors in zip(self.sides, truncate(*joined, weights, self.scorer.rank), strict=True):
+        weights = self.chain.users.layout.counts, self.chain.items.layout.counts
+        for name, factors in zip(
+            self.sides, truncate(*joined, weights, self.scorer.rank), strict=True
+        ):
             self.newcomers[name].fill(getattr(self.scorer, f"{name}_factors"), factors)
 
     def _publish(self) -> None:
@@ -121,7 +127,7 @@ class Average:
             rated, newcomers = self.rows[name].rated, self.newcomers[name]
             noise, doubt = (getattr(scorer.uncertainty, f"{name}_{k}") for k in ("noise", "doubt"))
             own = means[f"{name}.noise"]
-            noise[:] = (own @ newcomers.weight)
+            noise[:] = own @ newcomers.weight
             noise[rated] = own
             bias = getattr(scorer, f"{name}_bias")
             spread = torch.zeros_like(unit)
@@ -159,32 +165,3 @@ class Average:
         scorer.year_bias.copy_(steps @ weights[:years] * scales[0] * by_year)
         scorer.genre_bias.copy_(weights[years : years + genres] * scales[1] * by_genre)
         scorer.item_bias.sub_(scorer.content_bias()).mul_(scorer.item_bias.requires_grad)
-
-
-class Newcomers:
-    """Predicts rows that have no ratings from their content alone, by ridge regression.
-
-    The chain's prior means cannot, because they also rest on who rated what.
-    """
-
-    def __init__(self, rows: Rows, counts: Tensor) -> None:
-        self.rated, self.weight = rows.rated, counts ** X("NW", 0.5) / (counts ** X("NW", 0.5)).sum()
-        self.content = None
-        if rows.content:
-            scaled = [b * b.square().sum(1).mean().clamp(min=1e-6).rsqrt() for b in rows.content]
-            content = torch.cat(scaled, 1)
-            self.content = content - self.weight @ content[self.rated]
-            self.content[-1] = 0  # the row for unknown ids
-            self.weighted = self.content[self.rated] * self.weight[:, None]
-            gram = cross(self.weighted, self.content[self.rated])
-            gram.diagonal().add_(X("NR", 20) * self.weight.square().sum())
-            self.inverse = torch.linalg.inv_ex(gram).inverse
-
-    def fill(self, table: Tensor, values: Tensor) -> Tensor:
-        """Write `values` into the rated rows and predict the rest; return the error variance."""
-        table[:] = mean = self.weight @ values
-        if self.content is not None:
-            table += times(self.content, self.inverse @ cross(self.weighted, values - mean))
-        missed = self.weight @ (table[self.rated, 0] - values[:, 0]).square()
-        table[self.rated] = values
-        return missed

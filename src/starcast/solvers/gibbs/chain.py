@@ -5,7 +5,6 @@
 The Gaussian head observes the latent value; the ordinal head observes the interval it lies in.
 """
 
-import os
 from functools import partial
 
 import torch
@@ -16,8 +15,7 @@ from starcast.solvers.gibbs import cutpoints, side
 from starcast.solvers.gibbs.draws import Draws
 from starcast.solvers.gibbs.layout import Shard
 
-X = lambda k, d: float(os.environ.get(k, d))
-SETTLING_SWEEPS = X("SET", 3)  # with the priors fixed, so that they do not learn from the starting point
+SETTLING_SWEEPS = 3  # with the priors fixed, so that they do not learn from the starting point
 
 
 class Chain(nn.Module):
@@ -85,4 +83,6 @@ class Chain(nn.Module):
 
     def _update_items(self, random: side.Randomness, shard: Shard) -> None:
         error = self.error.index_select(0, self.by_item[shard.ratings])
-        self.items.update(shard, self.users, self._weight(shard, self.items, self.users), error, random)
+        self.items.update(
+            shard, self.users, self._weight(shard, self.items, self.users), error, random
+        )

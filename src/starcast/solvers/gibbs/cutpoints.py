@@ -1,6 +1,5 @@
 """The latent scores behind ordinal ratings, and each user's own cutpoints."""
 
-import os
 from typing import NamedTuple
 
 import torch
@@ -12,10 +11,9 @@ from starcast.solvers.gibbs.draws import Draws, truncated_normal
 from starcast.solvers.gibbs.features import cross
 from starcast.solvers.gibbs.layout import Layout, Shard
 
-X = lambda k, d: float(os.environ.get(k, d))
 FAR = 1e6  # stands for infinity at both ends of the scale
 LOG_GAP_RANGE = (-8.0, 2.5)
-PROPOSALS = int(X("PROP", 4))
+PROPOSALS = 6  # Metropolis steps a sweep
 FIRST_DEVIATION = 0.3
 
 
@@ -34,24 +32,32 @@ class Cutpoints(nn.Module):
 
     log_gaps: Tensor
 
-    def __init__(self, shared: Tensor, level: Tensor, users: Layout, personal: bool, draws: Draws) -> None:
+    def __init__(
+        self, shared: Tensor, level: Tensor, users: Layout, personal: bool, draws: Draws
+    ) -> None:
         super().__init__()
         self.levels, gaps, rows = len(shared) + 1, len(shared) - 1, len(users.counts)
         self.personal = personal and 0 < gaps <= MAX_INFERRED_LEVELS - 2
         self.cells = [s.row * self.levels + level[s.ratings] for s in users.shards]
-        self.usage = torch.cat(
-            [
-                cell.bincount(minlength=(s.rows.stop - s.rows.start) * self.levels)
-                for s, cell in zip(users.shards, self.cells, strict=True)
-            ]
-        ).view(rows, -1).float()
+        self.usage = (
+            torch.cat(
+                [
+                    cell.bincount(minlength=(s.rows.stop - s.rows.start) * self.levels)
+                    for s, cell in zip(users.shards, self.cells, strict=True)
+                ]
+            )
+            .view(rows, -1)
+            .float()
+        )
 
         # cutpoints = centre + gaps @ spacing; the mean is weighted by the ratings near each one.
         share = self.usage.sum(0)
         near = (share[:-1] + share[1:]) / (share[:-1] + share[1:]).sum()
         above = torch.ones(gaps, gaps + 1, device=shared.device).triu(1)
         self.centre, self.spacing = shared @ near, above - (above @ near)[:, None]
-        self.start = self.mean = shared.diff().log().clamp(LOG_GAP_RANGE[0] + 1, LOG_GAP_RANGE[1] - 1)
+        self.start = self.mean = (
+            shared.diff().log().clamp(LOG_GAP_RANGE[0] + 1, LOG_GAP_RANGE[1] - 1)
+        )
         self.precision = torch.eye(gaps, device=shared.device) / FIRST_DEVIATION**2
         self.register_buffer("log_gaps", self.start.repeat(rows, 1))
         if self.personal:
@@ -77,17 +83,23 @@ class Cutpoints(nn.Module):
         bartlett = draws.normal(gaps, gaps).tril(-1) + (2 * draws.gamma(degrees / 2)).sqrt().diag()
         factor = torch.linalg.cholesky_ex(scatter).L
         root = torch.linalg.solve_triangular(factor.T, bartlett, upper=True)
-        noise = torch.linalg.solve_triangular(bartlett.T, draws.normal(gaps, 1).double(), upper=True)
+        noise = torch.linalg.solve_triangular(
+            bartlett.T, draws.normal(gaps, 1).double(), upper=True
+        )
         self.precision = (root @ root.T).float()
         self.mean = self.start + (average + (factor @ noise)[:, 0] / (rows + 1) ** 0.5).float()
 
-    def draw_errors(self, shard: Shard, score: Tensor, weight: Tensor, random: Randomness) -> Tensor:
+    def draw_errors(
+        self, shard: Shard, score: Tensor, weight: Tensor, random: Randomness
+    ) -> Tensor:
         """Draw each rating's latent value, move the users' cutpoints, and return latent - score."""
         cell, cutpoints = self.cells[shard.number], self.values(self.log_gaps[shard.rows])
         lower = _at(pad(cutpoints, (1, 0), value=-FAR), cell).sub_(score)
         upper = _at(pad(cutpoints, (0, 1), value=FAR), cell).sub_(score)
         root = weight.sqrt()
-        error = truncated_normal(lower * root, upper * root, random.latent[shard.ratings]).div_(root)
+        error = truncated_normal(lower * root, upper * root, random.latent[shard.ratings]).div_(
+            root
+        )
         if not self.personal:
             return error
 
@@ -96,7 +108,9 @@ class Cutpoints(nn.Module):
         place = (error - lower).div_(upper.sub_(lower).clamp_(min=1e-9))
         placed, pulled = weight * place, weight * error
         sums = score.new_zeros(5, len(cutpoints) * self.levels)
-        for total, term in zip(sums, (weight, placed, placed * place, pulled, pulled * place), strict=True):
+        for total, term in zip(
+            sums, (weight, placed, placed * place, pulled, pulled * place), strict=True
+        ):
             total.index_add_(0, cell, term)
         self._move(shard, cutpoints, sums.view(5, -1, self.levels), random)
         shift = self.values(self.log_gaps[shard.rows]) - cutpoints
@@ -117,7 +131,7 @@ class Cutpoints(nn.Module):
 
         moving = (usage[:, :-1] + usage[:, 1:]) / 2 @ self.spacing.T.square()
         information = self.precision.diagonal() + usage[:, 1:-1] + moving * (2 * self.mean).exp()
-        reach = X("REACH", 2.2) * (information * len(self.mean)).rsqrt()
+        reach = 2.2 * (information * len(self.mean)).rsqrt()
         log_gaps = self.log_gaps[shard.rows]
         density = log_density(log_gaps)
         for noise, threshold in zip(random.proposals, random.thresholds, strict=True):
@@ -125,7 +139,10 @@ class Cutpoints(nn.Module):
             proposed = log_density(proposal)
             inside = (proposal.clamp(*LOG_GAP_RANGE) == proposal).all(1)
             accept = inside & (threshold[shard.rows] < proposed - density)
-            log_gaps, density = proposal.where(accept[:, None], log_gaps), proposed.where(accept, density)
+            log_gaps, density = (
+                proposal.where(accept[:, None], log_gaps),
+                proposed.where(accept, density),
+            )
         self.log_gaps[shard.rows] = log_gaps
 
 

@@ -1,6 +1,5 @@
 """The features that a row's prior mean is a linear function of."""
 
-import os
 from typing import NamedTuple
 
 import torch
@@ -9,9 +8,9 @@ from torch import Tensor
 from starcast.solvers.gibbs.layout import Layout, Shard
 from starcast.threads import parallel_map, spans
 
-X = lambda k, d: float(os.environ.get(k, d))
-ROWS = 4096
-POWER_ITERATIONS = 2
+ROWS = 2048
+POWER_ITERATIONS = 3
+RATINGS_PER_DIMENSION = 600  # fewer do not pay for the time that a dimension takes
 
 
 def _row_spans(matrix: Tensor) -> list[slice]:
@@ -37,6 +36,11 @@ def jittered_cholesky(gram: Tensor) -> Tensor:
     return torch.linalg.cholesky_ex(gram + (1e-4 * (diagonal + diagonal.mean()) + 1e-12).diag()).L
 
 
+def normalizer(block: Tensor) -> Tensor:
+    """What gives the rows of a block a mean squared length of one."""
+    return block.square().sum(1).mean().clamp(min=1e-6).rsqrt()
+
+
 class Design(NamedTuple):
     """Blocks of features side by side. The weights of one block share a learned variance."""
 
@@ -47,7 +51,7 @@ class Design(NamedTuple):
 
     @classmethod
     def of(cls, blocks: list[Tensor]) -> "Design":
-        scales = [block.square().sum(1).mean().clamp(min=1e-6).rsqrt() for block in blocks]
+        scales = [normalizer(block) for block in blocks]
         matrix = torch.cat([block * scale for block, scale in zip(blocks, scales, strict=True)], 1)
         ones = (matrix.new_ones(block.shape[1], 1, dtype=torch.float64) for block in blocks)
         return cls(matrix, cross(matrix, matrix), torch.block_diag(*ones), scales)
@@ -82,21 +86,24 @@ def who_rated_what(
 ) -> tuple[list[Tensor], list[Tensor]]:
     """Each side's rated-by indicators, reduced to their leading singular directions.
 
-    The directions come in blocks that double in size, so weaker ones can be shrunk more.
+    With R the 0/1 matrix of who rated what and D the counts, the directions are those of
+    D^-1/4 R D^-1/4, and a row's features are scaled by its count^-1/2. They come in blocks that
+    double in size, so weaker ones can be shrunk more.
     """
-    size = min(dimensions, len(users.counts), len(items.counts))
+    supported = max(len(users.other) // RATINGS_PER_DIMENSION, 16)
+    size = min(dimensions, supported, len(users.counts), len(items.counts))
     if not size:
         return [], []
     start = torch.randn(len(items.counts), size, generator=torch.Generator().manual_seed(seed))
     basis = start.to(users.counts.device)
     found = []
-    for own, other in [(users, items), (items, users)] * int(X("PI", 3)):
-        summed = _sum_over_ratings(own, basis * other.counts[:, None] ** -X("FB", 0.25))
-        scaled = summed * own.counts[:, None] ** -X("FB", 0.25)
+    for own, other in [(users, items), (items, users)] * POWER_ITERATIONS:
+        summed = _sum_over_ratings(own, basis * other.counts[:, None] ** -0.25)
+        scaled = summed * own.counts[:, None] ** -0.25
         strength, rotation = torch.linalg.eigh(cross(scaled, scaled))
         strength, rotation = strength.flip(0), rotation.flip(1)
         basis = times(scaled, rotation * (strength + 1e-6 * strength[0]).rsqrt())
-        found = [*found[-1:], times(summed * own.counts[:, None] ** -X("FA", 0.5), rotation)]
+        found = [*found[-1:], times(summed * own.counts[:, None] ** -0.5, rotation)]
     edges = [edge for edge in (4, 8, 16, 32, 64, 128, 256, 512) if edge < size]
     by_user, by_item = (list((side - side.mean(0)).tensor_split(edges, 1)) for side in found)
     return by_user, by_item

@@ -1,18 +1,16 @@
 """Priors whose parameters are sampled with everything else, so nothing needs tuning."""
 
-import os
-
 import torch
 from torch import Tensor, nn
 
 from starcast.solvers.gibbs.draws import Draws
 from starcast.solvers.gibbs.features import Design, cross, times
 
-X = lambda k, d: float(os.environ.get(k, d))
-
 
 def _solve(factor: Tensor, right: Tensor, transposed: bool = False) -> Tensor:
-    return torch.linalg.solve_triangular(factor.T if transposed else factor, right, upper=transposed)
+    return torch.linalg.solve_triangular(
+        factor.T if transposed else factor, right, upper=transposed
+    )
 
 
 class LinearPrior(nn.Module):
@@ -31,17 +29,19 @@ class LinearPrior(nn.Module):
         self.precision = design.matrix.new_full((columns,), deviation**-2)
         self.weights = design.matrix.new_zeros(design.matrix.shape[1], columns)
         self.mean = design.matrix.new_zeros(len(design.matrix), columns)
-        self.rate = X("RATE", 0.1) * deviation**2 * 10
+        self.rate = deviation**2
 
     def _factor(self, gram: Tensor) -> Tensor:
         ridge = self.design.membership @ self.shrinkage + 1e-5 * gram.diagonal()
         return torch.linalg.cholesky_ex(gram + ridge.diag()).L
 
-    def _draw_weights(self, factor: Tensor, whitened: Tensor, precision: Tensor, draws: Draws) -> None:
+    def _draw_weights(
+        self, factor: Tensor, whitened: Tensor, precision: Tensor, draws: Draws
+    ) -> None:
         noise = draws.normal(*whitened.shape) * precision.rsqrt()
         weights, blocks = _solve(factor, whitened + noise, transposed=True), self.design.membership
         shape = 1 + blocks.sum(0) * weights.shape[1] / 2
-        self.shrinkage = draws.gamma(shape) / (X("SR", 0.01) + weights.square() @ precision @ blocks / 2)
+        self.shrinkage = draws.gamma(shape) / (0.1 + weights.square() @ precision @ blocks / 2)
         self.weights, self.precision = weights.float(), precision.float()
         self.mean = times(self.design.matrix, weights)
 

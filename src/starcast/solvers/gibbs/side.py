@@ -1,6 +1,5 @@
 """The parameters of the users, or of the items, and their conditional draws."""
 
-import os
 from typing import NamedTuple
 
 import torch
@@ -13,9 +12,10 @@ from starcast.solvers.gibbs.features import Design
 from starcast.solvers.gibbs.layout import Layout, Shard
 from starcast.solvers.gibbs.priors import LinearPrior, NoisePrior
 
-X = lambda k, d: float(os.environ.get(k, d))
-RELAXATION = X("OM", 1.5)
-FIRST_DEVIATION = X("FD", 0.2)
+# Above 1, a draw lands beyond the conditional mean. The posterior is unchanged, but the chain
+# crosses it sooner and successive errors cancel in the average.
+RELAXATION = 1.6
+FIRST_DEVIATION = 0.2  # of the factors' prior
 
 
 class Effect(nn.Module):
@@ -63,7 +63,9 @@ class Effect(nn.Module):
         weighted = weight if x is None else weight * x
         variance = 1 / (prior.precision + shard.total(weighted if x is None else weighted * x))
         values = self.values[shard.rows]
-        slope = shard.total(weighted * error) + prior.precision * (prior.mean[shard.rows, 0] - values)
+        slope = shard.total(weighted * error) + prior.precision * (
+            prior.mean[shard.rows, 0] - values
+        )
         jitter = (RELAXATION * (2 - RELAXATION) * variance).sqrt_()
         move = RELAXATION * variance * slope + jitter * noise[shard.rows]
         values += move
@@ -74,7 +76,9 @@ class Effect(nn.Module):
 def _regrouped(shard: Shard, group: Tensor) -> Shard:
     rows = slice(int(group[0]), int(group[-1]) + 1)
     starts = pad((group - rows.start).bincount().cumsum(0), (1, 0))
-    return shard._replace(rows=rows, row=group - rows.start, groups=shard.groups._replace(starts=starts))
+    return shard._replace(
+        rows=rows, row=group - rows.start, groups=shard.groups._replace(starts=starts)
+    )
 
 
 class Randomness(NamedTuple):
@@ -107,7 +111,7 @@ class Side(nn.Module):
         self.noise_prior = NoisePrior(draws.device)
         self.register_buffer("factors", factor_table(rows, rank, draws.device))
         self.register_buffer("precision", torch.ones(rows, device=draws.device))
-        self.factors[:, :rank] = X("F0", 0.1) * draws.normal(rows, rank)
+        self.factors[:, :rank] = FIRST_DEVIATION / 2 * draws.normal(rows, rank)
         # Per row, after its update: sums of weight, weight * error and weight * error^2.
         self.sums = torch.zeros(rows, 3, device=draws.device)
 
@@ -150,7 +154,9 @@ class Side(nn.Module):
         if self.rank:
             draw = random.factors
             draw = draw._replace(mean=draw.mean[rows], noise=draw.noise[rows])
-            self.kernel.update_rows(shard.groups, self.factors[rows], other.factors, weight, error, draw)
+            self.kernel.update_rows(
+                shard.groups, self.factors[rows], other.factors, weight, error, draw
+            )
 
         pulled = weight * error
         sums = torch.stack([shard.total(term) for term in (weight, pulled, pulled * error)], 1)

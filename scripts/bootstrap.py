@@ -1,0 +1,44 @@
+"""Sets up .venv, then trains the demo or runs every check. Needs only Python.
+
+python3 scripts/bootstrap.py demo
+python3 scripts/bootstrap.py test
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+BIN = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
+TESTED_TORCH = "torch==2.13.0"
+STEPS = {
+    "demo": ["starcast train"],
+    "test": ["ruff check", "ruff format --check", "mypy", "pytest -n 2"],
+}
+
+
+def module(*words: str) -> None:
+    if code := subprocess.run([BIN / "python", "-m", *words], cwd=ROOT).returncode:
+        sys.exit(code)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", choices=STEPS)
+    task = parser.parse_args().task
+    if not BIN.exists():
+        venv.create(BIN.parent, with_pip=True)
+    print("Installing into .venv; the first time takes a few minutes.", flush=True)
+    module("pip", "install", "--quiet", TESTED_TORCH, "-e", ".[test]" if task == "test" else ".")
+    for step in STEPS[task]:
+        module(*step.split())
+    if task == "demo":
+        activate = r".venv\Scripts\activate" if os.name == "nt" else "source .venv/bin/activate"
+        print(f"To have these commands on your path, first run: {activate}")
+
+
+if __name__ == "__main__":
+    main()
