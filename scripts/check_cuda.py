@@ -95,9 +95,8 @@ def main() -> None:
     data = load_dataset(check(compose([*common, "data.val_fraction=0"])).data)
     gigabyte = torch.rand(1 << 28, device="cuda")
     bandwidth = 2 * gigabyte.nbytes / seconds(gigabyte.clone)
-    print(
-        f"{torch.cuda.get_device_name()}, torch {torch.__version__}: copies {bandwidth / 1e12:.2f} TB/s"
-    )
+    card = torch.cuda.get_device_name()
+    print(f"{card}, torch {torch.__version__}: copies {bandwidth / 1e12:.2f} TB/s")
     table(
         ["Settings", "Kernels", "Test RMSE", "Fit", "Million predictions a second"],
         fits(common, data, missed),

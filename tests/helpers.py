@@ -69,7 +69,7 @@ def from_text(text, *overrides, whole=True):
 
 def rows(data, part="train"):
     ratings = getattr(data, part)
-    users, items = data.user_ids.to_pylist() + [None], data.item_ids.to_pylist() + [None]
+    users, items = ([*ids.to_pylist(), None] for ids in (data.user_ids, data.item_ids))
     columns = zip(ratings.user, ratings.item, ratings.rating.tolist(), strict=True)
     return [(users[u], items[i], r) for u, i, r in columns]
 

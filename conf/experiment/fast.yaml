@@ -9,8 +9,8 @@ data:
 model:
   rank: 48
 solver:
-  epochs: 4
+  epochs: 3
   lr: 1.2
-  l2_user: 0.02
+  l2_user: 0.015
   l2_item: 0.015
-  l2_row: 2.0
+  l2_row: 1.5

@@ -24,7 +24,7 @@ def train(*overrides: str) -> "Run":
 
 
 def load(path: str | PathLike[str], device: str = "auto") -> "Predictor":
-    """Open a run folder or a model folder, on "cpu", "gpu" or, with "auto", a GPU if there is one."""
+    """Open a run folder or a model folder, on "cpu" or "gpu"; "auto" takes a GPU if it can."""
     from starcast.inference.store import load_model
 
     return load_model(path, device)

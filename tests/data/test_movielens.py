@@ -18,7 +18,8 @@ DAT = {
 }
 CSV = {
     "ratings.csv": "userId,movieId,rating,timestamp\n1,10,5.0,100\n2,10,3.0,200\n2,11,4.0,300\n",
-    "movies.csv": 'movieId,title,genres\n10,Café: A Story (1995),Comedy\n11,"Other, The (1980)",Comedy|Drama\n',
+    "movies.csv": "movieId,title,genres\n10,Café: A Story (1995),Comedy\n"
+    '11,"Other, The (1980)",Comedy|Drama\n',
 }
 LAYOUTS = {
     "ml-100k": {

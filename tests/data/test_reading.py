@@ -134,7 +134,8 @@ def test_scales(values, scale):
 
 def test_years_genres_and_attributes():
     Path("items.dat").write_text(
-        "1::2001: A Film (1968)::Drama|Sci-Fi\n2::Untitled::(no genres listed)\n3::New (2020)::Drama\n"
+        "1::2001: A Film (1968)::Drama|Sci-Fi\n2::Untitled::(no genres listed)\n"
+        "3::New (2020)::Drama\n"
     )
     Path("users.csv").write_text("job,user\ncook,a\ncook,b\n,c\n")
     data = from_text("a,1,1\nb,2,2\nc,4,2\n", "data.items=items.dat", "data.users=users.csv")

@@ -80,7 +80,7 @@ def test_user_cutpoints_follow_their_posterior_by_quadrature(draws):
     layout = Layout(torch.full((users,), 7), level.repeat(users), 7, World())
     cutpoints = Cutpoints(torch.tensor([-0.3, 0.3]), level.repeat(users), layout, True, draws)
     for _ in range(40):
-        random = cutpoints.randomness(7 * users, draws)
+        random = cutpoints.noise(7 * users, draws)
         for shard in layout.shards:
             rows = shard.rows.stop - shard.rows.start
             cutpoints.draw_errors(shard, score.repeat(rows), weight.repeat(rows), random)

@@ -83,7 +83,7 @@ class Dataset:
         total = zlib.crc32(str(self.scale).encode())
         for part in parts:
             if part is not None:
-                total = zlib.crc32(np.ascontiguousarray(part), total)
+                total = zlib.crc32(np.ascontiguousarray(part).data, total)
         for ids in (self.user_ids, self.item_ids):
             total = zlib.crc32("\n".join(ids.to_pylist()).encode(), total)
         return f"{len(self.train)}-{total:08x}"

@@ -80,7 +80,7 @@ class Predictor:
         timed = getattr(self.model.scorer, "uses_time", True)
         raw = RawRows(table, rated=False, timed=timed)
         ratings = raw.indexed(*self.catalogue.ids)
-        if framed:
+        if isinstance(pairs, pd.DataFrame):
             given = (pairs.iloc[raw.keep, raw.columns[role]] for role in ("user", "item"))
         else:
             self._require_a_known_id(raw, ratings)

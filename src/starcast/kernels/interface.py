@@ -69,7 +69,7 @@ class SgdKernel(Protocol):
     def schedule(
         self, user: Tensor, item: Tensor, target: Tensor, counts: tuple[Tensor, Tensor], seed: int
     ) -> Schedule:
-        """Order a copy of the ratings, once for a fit. `counts` are ratings per user and per item."""
+        """Order a copy of the ratings, once a fit. `counts` are ratings per user and per item."""
 
     def sgd_pass(
         self,

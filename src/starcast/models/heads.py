@@ -131,7 +131,7 @@ class OrdinalHead(Head):
         gradients = by_edge[:, 1:-1] @ jacobian
         information = gradients.T @ gradients + torch.eye(len(raw), device=raw.device)
         step = torch.linalg.solve_ex(information, gradients.sum(0)).result
-        raw += step.clamp(-0.5, 0.5)
+        raw.add_(step.clamp(-0.5, 0.5))
         raw[1:].clamp_(min=-9)
 
     def target(self, rating: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ class Batch(NamedTuple):
     @classmethod
     def of(cls, ratings: Ratings, device: torch.device) -> "Batch":
         def move(array: np.ndarray) -> Tensor:
-            return torch.as_tensor(np.require(array, requirements="CW"), device=device)
+            return torch.as_tensor(np.require(array, requirements=["C", "W"]), device=device)
 
         time = None if ratings.time is None else move(ratings.time)
         return cls(move(ratings.user), move(ratings.item), move(ratings.rating), time)

@@ -79,7 +79,7 @@ class Solver(ABC):
     burn_in_epochs = 0
     overfits = True  # so the best epoch is kept, not the last
     kernels = "torch"
-    divergence_hint = "lower solver.lr"
+    remedy = "lower solver.lr"  # for divergence
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem

@@ -60,7 +60,7 @@ class RatingModule(LightningModule):
             finite = math.isfinite(sum(p.detach().sum() for p in self.model.parameters()))
             require(
                 finite and self.latest["train/rmse"] <= self.hopeless_rmse,
-                f"training diverged in epoch {self.current_epoch + 1}: {self.solver.divergence_hint}",
+                f"training diverged in epoch {self.current_epoch + 1}: {self.solver.remedy}",
             )
 
     def validation_step(self, index: int) -> None:

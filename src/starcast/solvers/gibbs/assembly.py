@@ -120,7 +120,7 @@ def assemble(
     if isinstance(head, OrdinalHead):
         level, shared = head.level(train.rating).int(), head.cutpoints().detach()
         observed = Cutpoints(shared, level, layouts[0], settings.user_cutpoints, draws)
-    return Chain(sides[0], sides[1], by_item, observed, kernel), rows
+    return Chain(sides[0], sides[1], by_item, observed), rows
 
 
 def _moods(

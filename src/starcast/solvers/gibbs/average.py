@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from starcast.models.factorization import Factorization, Uncertainty
 from starcast.models.heads import GaussianHead, Head, OrdinalHead
+from starcast.models.time_terms import Mood
 from starcast.solvers.gibbs import features
 from starcast.solvers.gibbs.assembly import Rows
 from starcast.solvers.gibbs.chain import Chain
-from starcast.solvers.gibbs.cutpoints import Cutpoints
 from starcast.solvers.gibbs.features import cross, jittered_cholesky, times
 from starcast.solvers.gibbs.layout import Shard
 from starcast.solvers.gibbs.newcomers import Newcomers
@@ -53,7 +53,7 @@ class Average:
         scorer.user_factors = nn.Parameter(torch.zeros(users, rank, device=device))
         scorer.item_factors = nn.Parameter(torch.zeros(items, rank, device=device))
         scorer.uncertainty = Uncertainty(users, items).to(device)
-        if isinstance(chain.observed, Cutpoints) and chain.observed.personal:
+        if chain.cutpoints and chain.cutpoints.personal:
             head.user_cutpoints = head.cutpoints().detach().repeat(users, 1)
 
     def add(self) -> None:
@@ -67,8 +67,8 @@ class Average:
                 sample[f"{name}.{term}.variance"] = 1 / effect.prior.precision
         if "bias" in chain.items.effects:
             sample["item.weights"] = chain.items.effects["bias"].prior.weights[:, 0]
-        if isinstance(chain.observed, Cutpoints) and chain.observed.personal:
-            sample["cutpoints"] = chain.observed.values(chain.observed.log_gaps)
+        if chain.cutpoints and chain.cutpoints.personal:
+            sample["cutpoints"] = chain.cutpoints.values(chain.cutpoints.log_gaps)
         if self.samples:
             for key, value in sample.items():
                 self.window[key] += value
@@ -112,34 +112,21 @@ class Average:
             joined.append(torch.cat([old * (1 - share) ** 0.5, new * share**0.5], 1))
         weights = self.chain.users.layout.counts, self.chain.items.layout.counts
         for name, factors in zip(
-            self.sides, truncate(*joined, weights, self.scorer.rank), strict=True
+            self.sides, truncate(joined[0], joined[1], weights, self.scorer.rank), strict=True
         ):
             self.newcomers[name].fill(getattr(self.scorer, f"{name}_factors"), factors)
 
     def _publish(self) -> None:
         scorer, head, means = self.scorer, self.head, self.means
-        assert scorer.uncertainty is not None
-        # Uncertainty is stated relative to the head's own noise, which for the ordinal head is 1.
-        unit = means["noise"] if isinstance(head, GaussianHead) else torch.ones_like(means["noise"])
+        # Variances are stated relative to the head's own noise, which for the ordinal head is 1.
+        unit = torch.ones_like(means["noise"])
         if isinstance(head, GaussianHead):
+            unit = means["noise"]
             head.noise.copy_(unit[0].sqrt())
-        for name, side in self.sides.items():
-            rated, newcomers = self.rows[name].rated, self.newcomers[name]
-            noise, doubt = (getattr(scorer.uncertainty, f"{name}_{k}") for k in ("noise", "doubt"))
-            own = means[f"{name}.noise"]
-            noise[:] = own @ newcomers.weight
-            noise[rated] = own
-            bias = getattr(scorer, f"{name}_bias")
-            spread = torch.zeros_like(unit)
-            if f"{name}.bias" in means:
-                spread = spread + newcomers.fill(bias[:, None], means[f"{name}.bias"][:, None])
-            doubt[:] = spread + self._taste_spread(name)
-            doubt[rated] = means[f"{name}.doubt"]
-            doubt /= unit
-            if "drift" in side.effects:
-                scorer.drifts[name].slope[rated] = means[f"{name}.drift"]
-        scorer.uncertainty.user_noise *= means["noise"] / unit
+        self._publish_side("user", means["noise"] / unit, unit)
+        self._publish_side("item", 1, unit)
         for number, mood in enumerate(scorer.moods):
+            assert isinstance(mood, Mood)
             mood.effect.copy_(means[f"user.mood{number}"])
             mood.variance.copy_((means[f"user.mood{number}.variance"] / unit)[0])
         if "item.weights" in means:
@@ -148,6 +135,23 @@ class Average:
             head.set_cutpoints(self.newcomers["user"].weight @ means["cutpoints"])
             head.user_cutpoints[:] = head.cutpoints()
             head.user_cutpoints[self.rows["user"].rated] = means["cutpoints"]
+
+    def _publish_side(self, name: str, shared_noise: Tensor | float, unit: Tensor) -> None:
+        means, rated, newcomers = self.means, self.rows[name].rated, self.newcomers[name]
+        noise = self.scorer.get_buffer(f"uncertainty.{name}_noise")
+        noise[:] = newcomers.weight @ means[f"{name}.noise"]
+        noise[rated] = means[f"{name}.noise"]
+        noise *= shared_noise
+
+        doubt = self.scorer.get_buffer(f"uncertainty.{name}_doubt")
+        doubt[:] = self._taste_spread(name)
+        if f"{name}.bias" in means:
+            bias = self.scorer.get_parameter(f"{name}_bias")
+            doubt += newcomers.fill(bias[:, None], means[f"{name}.bias"][:, None])
+        doubt[rated] = means[f"{name}.doubt"]
+        doubt /= unit
+        if f"{name}.drift" in means:
+            self.scorer.get_buffer(f"drifts.{name}.slope")[rated] = means[f"{name}.drift"]
 
     def _taste_spread(self, name: str) -> Tensor:
         """The variance of p . q if this side's row were drawn from its prior."""

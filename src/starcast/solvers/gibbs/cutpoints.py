@@ -17,7 +17,7 @@ PROPOSALS = 6  # Metropolis steps a sweep
 FIRST_DEVIATION = 0.3
 
 
-class Randomness(NamedTuple):
+class LatentNoise(NamedTuple):
     latent: Tensor
     proposals: Tensor
     thresholds: Tensor
@@ -66,12 +66,12 @@ class Cutpoints(nn.Module):
     def values(self, log_gaps: Tensor) -> Tensor:
         return log_gaps.exp() @ self.spacing + self.centre
 
-    def randomness(self, ratings: int, draws: Draws) -> Randomness:
+    def noise(self, ratings: int, draws: Draws) -> LatentNoise:
         rounds, (rows, gaps) = PROPOSALS * self.personal, self.log_gaps.shape
         proposals = draws.normal(rounds, rows, gaps)
-        return Randomness(draws.uniform(ratings), proposals, draws.uniform(rounds, rows).log_())
+        return LatentNoise(draws.uniform(ratings), proposals, draws.uniform(rounds, rows).log_())
 
-    def update_prior(self, draws: Draws) -> None:
+    def update_priors(self, draws: Draws) -> None:
         """The normal-Wishart draw, worth one user at the shared gaps."""
         if not self.personal:
             return
@@ -90,7 +90,7 @@ class Cutpoints(nn.Module):
         self.mean = self.start + (average + (factor @ noise)[:, 0] / (rows + 1) ** 0.5).float()
 
     def draw_errors(
-        self, shard: Shard, score: Tensor, weight: Tensor, random: Randomness
+        self, shard: Shard, score: Tensor, weight: Tensor, random: LatentNoise
     ) -> Tensor:
         """Draw each rating's latent value, move the users' cutpoints, and return latent - score."""
         cell, cutpoints = self.cells[shard.number], self.values(self.log_gaps[shard.rows])
@@ -116,7 +116,7 @@ class Cutpoints(nn.Module):
         shift = self.values(self.log_gaps[shard.rows]) - cutpoints
         return error.add_(_at(pad(shift, (1, 0)), cell).lerp_(_at(pad(shift, (0, 1)), cell), place))
 
-    def _move(self, shard: Shard, cutpoints: Tensor, sums: Tensor, random: Randomness) -> None:
+    def _move(self, shard: Shard, cutpoints: Tensor, sums: Tensor, random: LatentNoise) -> None:
         """Metropolis steps on the log gaps, from the sums over each user's ratings of a level."""
         w, wp, wpp, we, wep = sums
         slope = wep[:, :-1] + (we - wep)[:, 1:]

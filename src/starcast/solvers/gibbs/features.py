@@ -96,7 +96,7 @@ def who_rated_what(
         return [], []
     start = torch.randn(len(items.counts), size, generator=torch.Generator().manual_seed(seed))
     basis = start.to(users.counts.device)
-    found = []
+    found: list[Tensor] = []
     for own, other in [(users, items), (items, users)] * POWER_ITERATIONS:
         summed = _sum_over_ratings(own, basis * other.counts[:, None] ** -0.25)
         scaled = summed * own.counts[:, None] ** -0.25

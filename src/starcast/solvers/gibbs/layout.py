@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -49,7 +50,7 @@ class Layout:
         edges = torch.searchsorted(starts, marks).unique()
         bounds = list(zip(edges.tolist(), starts[edges].tolist(), strict=True))
         self.shards = []
-        for number, ((row, rating), (next_row, next_rating)) in enumerate(zip(bounds, bounds[1:])):
+        for number, ((row, rating), (next_row, next_rating)) in enumerate(pairwise(bounds)):
             rows, ratings = slice(row, next_row), slice(rating, next_rating)
             groups = Groups.of(counts[rows], other[ratings], piece)
             index = torch.repeat_interleave(counts[rows].int())

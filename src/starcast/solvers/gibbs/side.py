@@ -81,7 +81,7 @@ def _regrouped(shard: Shard, group: Tensor) -> Shard:
     )
 
 
-class Randomness(NamedTuple):
+class SideNoise(NamedTuple):
     effects: list[Tensor]
     factors: Draw
     gamma: Tensor
@@ -106,7 +106,9 @@ class Side(nn.Module):
         super().__init__()
         rows = len(layout.counts)
         self.layout, self.rank, self.own_noise, self.kernel = layout, rank, own_noise, kernel
-        self.effects, self._effects = nn.ModuleDict(effects), list(effects.values())
+        self.effects = effects
+        for name, effect in effects.items():
+            self.add_module(name, effect)
         self.prior = LinearPrior(design, rank, FIRST_DEVIATION)
         self.noise_prior = NoisePrior(draws.device)
         self.register_buffer("factors", factor_table(rows, rank, draws.device))
@@ -116,7 +118,7 @@ class Side(nn.Module):
         self.sums = torch.zeros(rows, 3, device=draws.device)
 
     def update_priors(self, draws: Draws) -> None:
-        for effect in self._effects:
+        for effect in self.effects.values():
             if not effect.tied:
                 effect.prior.update(effect.values[:, None], draws)
         if self.rank:
@@ -125,30 +127,30 @@ class Side(nn.Module):
             self.noise_prior.update(self.precision, draws)
 
     def update_tied(self, draws: Draws) -> None:
-        for effect in self._effects:
+        for effect in self.effects.values():
             if effect.tied:
                 effect.prior.update_tied(effect.values, self.sums[:, 0], self.sums[:, 1], draws)
                 effect.values = effect.prior.mean[:, 0]
 
-    def randomness(self, draws: Draws) -> Randomness:
+    def noise(self, draws: Draws) -> SideNoise:
         rows, width = self.factors.shape
 
         def padded(values: Tensor, fill: float) -> Tensor:
             return values if width == self.rank else pad(values, (0, width - self.rank), value=fill)
 
         noise, prior = padded(draws.normal(rows, self.rank), 0), self.prior
-        return Randomness(
-            [draws.normal(len(effect.values)) for effect in self._effects],
+        return SideNoise(
+            [draws.normal(len(effect.values)) for effect in self.effects.values()],
             Draw(padded(prior.mean, 0), padded(prior.precision, 1), noise, RELAXATION),
             draws.gamma(self.noise_prior.shape + self.layout.counts / 2),
         )
 
     def update(
-        self, shard: Shard, other: "Side", weight: Tensor, error: Tensor, random: Randomness
+        self, shard: Shard, other: "Side", weight: Tensor, error: Tensor, random: SideNoise
     ) -> None:
         """Redraw one shard's rows, keeping `error`, latent value minus score, up to date."""
         rows = shard.rows
-        for effect, noise in zip(self._effects, random.effects, strict=True):
+        for effect, noise in zip(self.effects.values(), random.effects, strict=True):
             if not effect.tied:
                 effect.update(shard.number, weight, error, noise)
         if self.rank:
@@ -168,5 +170,5 @@ class Side(nn.Module):
 
     def exchange(self) -> None:
         self.layout.exchange_rows(self.factors, self.precision, self.sums)
-        for effect in self._effects:
+        for effect in self.effects.values():
             self.layout.world.exchange(effect.values, effect.spans)

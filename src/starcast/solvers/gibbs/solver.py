@@ -18,7 +18,7 @@ class Gibbs(Solver):
     """During burn-in the model is the latest window alone; after it, the average of all since."""
 
     overfits = False
-    divergence_hint = "try another seed, or solver=sgd"
+    remedy = "try another seed, or solver=sgd"
 
     @torch.no_grad()
     def __init__(self, problem: Problem, settings: GibbsSettings) -> None:
