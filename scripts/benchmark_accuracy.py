@@ -26,7 +26,7 @@ from starcast.data.ratings import Ratings
 from starcast.training.config import compose
 from starcast.training.settings import check
 
-LARGE = ["model.rank=128", "solver.sweeps=400"]
+LARGE = ["model.rank=128", "solver.sweeps=300"]
 
 
 def rmse(predicted: object, actual: object) -> float:

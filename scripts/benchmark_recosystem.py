@@ -17,8 +17,13 @@ from benchmarking import (
     validation_copy,
 )
 
-LONG = "solver=sgd data.val_fraction=0 model.rank=128 solver.epochs=30 solver.l2_row=4"
-CASES = ["experiment=fast", "experiment=fast head=ordinal", f"{LONG} head=gaussian", LONG]
+LONG = "solver=sgd data.val_fraction=0 model.rank=128 solver.init=0.005"
+CASES = [
+    "experiment=fast",
+    "experiment=fast head=ordinal",
+    f"{LONG} head=gaussian solver.lr=0.4 solver.l2_user=0.025 solver.l2_item=0.025 solver.l2_row=2",
+    f"{LONG} solver.l2_user=0.04 solver.l2_item=0.04 solver.l2_row=5",
+]
 
 
 def recosystem(rscript: str, folder: Path, threads: int) -> dict[str, Any]:

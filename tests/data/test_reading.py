@@ -79,6 +79,14 @@ def test_times(first, second):
     assert data.train.time.tolist() == [1705312800, 1706745600]
 
 
+@pytest.mark.parametrize(
+    "days", [(45306, 45323), (20240115, 20240201), ("15 Jan 2024", "1 Feb 2024")]
+)
+def test_days_in_a_date_column(days):
+    data = from_text("user,item,rating,Date\na,x,1,{}\nb,x,2,{}\n".format(*days))
+    assert data.train.time.tolist() == [1705276800, 1706745600]
+
+
 MANY = "".join(f"{n},{n % 7},{n % 5 + 1}\n" for n in range(50))
 
 

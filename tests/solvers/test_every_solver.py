@@ -35,13 +35,15 @@ def test_planted_cutpoints_and_year_and_genre_effects_are_recovered(solver):
 @pytest.mark.parametrize("head", ["ordinal", "gaussian"])
 def test_factors_learn_taste_that_biases_cannot(solver, head):
     planted()
-    longer = {"autograd": ["solver.epochs=15"], "sgd": ["solver.epochs=20"]}.get(solver, [])
+    longer = {"autograd": ["solver.epochs=15"], "sgd": ["solver.epochs=20"]}.get(
+        solver, ["solver.sweeps=80"]
+    )
     flat, full = (
         train(*FILES, *SHORT[solver], *longer, f"head={head}", f"model.rank={rank}").metrics
         for rank in (0, 3)
     )
-    assert full["test/rmse"] < flat["test/rmse"] - 0.04
-    assert full["test/nll"] < flat["test/nll"] - 0.04
+    assert full["test/rmse"] < flat["test/rmse"] - 0.05
+    assert full["test/nll"] < flat["test/nll"] - 0.05
 
 
 @pytest.mark.parametrize("off", [["user_bias", "year_bias"], ["item_bias"], ["genre_bias"], BIASES])

@@ -11,6 +11,7 @@ from starcast.data.table import Table
 from starcast.errors import require
 
 MISSING = ["", "na", "n/a", "nan", "null", "none"]
+_SPREADSHEET_1970 = 25_569
 _LATEST_SECONDS = 1e11  # the year 5138: anything larger counts in a finer unit
 
 
@@ -54,9 +55,21 @@ def read_times(table: Table, column: int) -> np.ndarray:
         table.refuse(bad[codes], column, "is not a time (data.columns.time=false ignores them)")
         seconds = seconds[codes]
     table.refuse(np.isinf(seconds), column, "is not a time")
+    if table.header and "date" in table.header[column].lower():
+        seconds = _numbered_days(table.name, seconds)
     while np.fmax.reduce(np.abs(seconds), initial=0) > _LATEST_SECONDS:
         seconds = seconds / 1000
     return seconds
+
+
+def _numbered_days(name: str, numbers: np.ndarray) -> np.ndarray:
+    """In a column of dates, 45325 is a spreadsheet's day count and 20240203 is a day."""
+    low, high = np.fmin.reduce(numbers, initial=np.inf), np.fmax.reduce(numbers, initial=-np.inf)
+    if 20_000 < low <= high < 80_000:
+        return (numbers - _SPREADSHEET_1970) * 86_400
+    if 19_000_000 < low <= high < 21_000_000:
+        return _dates(name, pd.Series(numbers.round()).astype("Int64").astype("string"))
+    return numbers
 
 
 def _dates(name: str, text: pd.Series) -> np.ndarray:
