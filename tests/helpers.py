@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 import starcast
 from starcast.data.loading import load_dataset
@@ -96,3 +98,15 @@ def parameters(run):
 
 def assert_identical(first, second):
     torch.testing.assert_close(parameters(first), parameters(second), rtol=0, atol=0)
+
+
+def events(folder):
+    return EventAccumulator(
+        str(Path(folder, "tensorboard")), {"histograms": 0, "scalars": 0}
+    ).Reload()
+
+
+def hparams(log):
+    content = log.PluginTagToContent("hparams")["_hparams_/session_start_info"]
+    values = HParamsPluginData.FromString(content).session_start_info.hparams
+    return {key: getattr(value, value.WhichOneof("kind")) for key, value in values.items()}

@@ -4,7 +4,7 @@ defaults:
   - override /solver: gibbs
 
 data:
-  val_fraction: ${under_multirun:0.1,0}
+  val_fraction: ${if_null:${sweep.trial},0,0.1}  # only a sweep needs validation rows
 model:
   rank: 64
 solver:

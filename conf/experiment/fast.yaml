@@ -5,7 +5,7 @@ defaults:
   - override /head: gaussian
 
 data:
-  val_fraction: ${under_multirun:0.1,0}
+  val_fraction: ${if_null:${sweep.trial},0,0.1}  # only a sweep needs validation rows
 model:
   rank: 48
 solver:

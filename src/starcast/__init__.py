@@ -16,11 +16,12 @@ __all__ = ["StarcastError", "load", "train"]
 
 
 def train(*overrides: str) -> "Run":
-    """Do what `starcast train` does with these overrides, such as "data=ml-100k"."""
-    from starcast.training.config import compose
-    from starcast.training.run import run
+    """Do what `starcast train` does with these words, such as "data=ml-100k" or "-m"."""
+    from starcast.training.entry import launch
 
-    return run(compose(overrides))
+    run = launch(overrides)
+    assert run is not None, "flags that only print belong on the command line"
+    return run
 
 
 def load(path: str | PathLike[str], device: str = "auto") -> "Predictor":

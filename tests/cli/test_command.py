@@ -1,4 +1,3 @@
-import json
 import os
 import shutil
 import subprocess
@@ -7,8 +6,6 @@ from pathlib import Path
 
 import pytest
 from helpers import train
-
-from starcast.cli.main import main
 
 ROOT = Path(__file__).parents[2]
 
@@ -34,7 +31,7 @@ def test_a_wheel_works_outside_the_checkout_with_all_its_configs(tmp_path):
         "synthetic",
         "Device: ",
         "tensorboard --logdir",
-        "test/rmse",
+        "rmse",
         "starcast predict",
     ):
         assert expected in done.stdout
@@ -54,14 +51,3 @@ def test_a_mistake_gets_one_line_and_a_failing_exit():
 def test_every_preset_trains_without_a_validation_split(preset):
     metrics = train(f"experiment={preset}").metrics
     assert "val/rmse" not in metrics and metrics["test/rmse"] < 1
-
-
-def test_a_multirun_validates_presets_and_is_never_overwritten():
-    command = ["train", "experiment=fast", "-m", "model.rank=0,4", "out=sweep"]
-    main(command)
-    scores = [json.loads(Path(f"sweep/{n}/metrics.json").read_text())["val/rmse"] for n in (0, 1)]
-    assert scores[0] != scores[1]
-    with pytest.raises(SystemExit, match="sweep is not empty"):
-        main(command)
-    main([*command, "resume=true"])
-    assert json.loads(Path("sweep/1/metrics.json").read_text())["val/rmse"] == scores[1]

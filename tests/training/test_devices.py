@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import FILES, SHORT, assert_identical, parameters, planted, train
+from helpers import FILES, SHORT, assert_identical, events, parameters, planted, solver_for, train
 from lightning.fabric.plugins.environments.lightning import find_free_network_port
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import starcast
 from starcast import StarcastError
@@ -17,17 +18,17 @@ needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 CPU_PAIR = ["trainer.accelerator=cpu", "trainer.devices=2", "trainer.progress=false"]
 
 
-def assert_counted_once_and_written_once(folder, single):
+def assert_counted_once_and_written_once(folder, single, trial=""):
     metrics = json.loads((folder / "metrics.json").read_text())
     assert (metrics["world_size"], single.metrics["world_size"]) == (2, 1)
-    for name in ("test/count", "val/count", "test/rmse", "val/rmse"):
+    for name in ("test/count", "test/rmse", "val/rmse"):
         assert metrics[name] == pytest.approx(single.metrics[name], abs=1e-4)
-    shared, alone = (
-        torch.load(f / "checkpoints/last.ckpt")["callbacks"] for f in (folder, single.folder)
+    for path in [folder, *folder.glob("[0-9]")]:
+        assert len({file.name.split(".")[-2] for file in path.glob("tensorboard/events.*")}) == 1
+    curves = (
+        [e.value for e in events(f / trial).Scalars("val/rmse")] for f in (folder, single.folder)
     )
-    assert shared["Checkpoints"]["rmse"] == pytest.approx(alone["Checkpoints"]["rmse"], abs=1e-4)
-    writers = {path.name.split(".")[-2] for path in folder.rglob("events.*")}
-    assert len(writers) == 1
+    np.testing.assert_allclose(*curves, atol=1e-4)
 
 
 def test_two_processes_sample_the_single_process_chain_and_a_multirun_runs_once():
@@ -36,10 +37,10 @@ def test_two_processes_sample_the_single_process_chain_and_a_multirun_runs_once(
     command = [sys.executable, "-m", "starcast", "train", "-m", *overrides, *CPU_PAIR]
     done = subprocess.run([*command, "seed=0,1", "out=sweep"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("Ratings:") == len(list(Path("sweep").glob("*/metrics.json"))) == 2
-    single = train(*overrides, "seed=1")
-    assert_identical("sweep/1", single)
-    assert_counted_once_and_written_once(Path("sweep/1"), single)
+    assert (done.stdout.count("Ratings:"), done.stdout.count("Trial ")) == (1, 2)
+    single = train("-m", *overrides, "seed=0,1")
+    assert_identical("sweep", single)
+    assert_counted_once_and_written_once(Path("sweep"), single, "1")
 
 
 def test_ddp_under_torchrun_equals_one_process():
@@ -91,3 +92,40 @@ def test_a_checkpoint_resumes_and_predicts_on_the_other_device(solver, first, se
         starcast.load("run", d).predict("ratings.csv", True).iloc[:, 2:] for d in (first, second)
     ]
     np.testing.assert_allclose(*results, atol=1e-5)
+
+
+class Waits(TorchDispatchMode):
+    """Collects the operations for which the host would wait on a GPU."""
+
+    NAMES = (
+        "_local_scalar_dense",
+        "nonzero",
+        "unique",
+        "bincount",
+        "masked_select",
+        "check_errors",
+    )
+
+    def __init__(self):
+        super().__init__()
+        self.seen, self.found = 0, []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        name, kwargs, self.seen = function.__name__, kwargs or {}, self.seen + 1
+        indices = args[1] if name.startswith(("index.", "index_put")) else ()
+        masked = any(index is not None and index.dtype == torch.bool for index in indices)
+        unsized = "repeat_interleave" in name and "output_size" not in kwargs
+        if masked or unsized or any(part in name for part in self.NAMES):
+            self.found.append(name)
+        return function(*args, **kwargs)
+
+
+@pytest.mark.parametrize("solver", SHORT)
+@pytest.mark.parametrize("head", ["ordinal", "gaussian"])
+def test_a_step_never_reads_a_value_back(solver, head):
+    planted(users=30, items=20, timed=True)
+    plain = ["solver.kernels=torch"] * (solver != "autograd")
+    ready = solver_for(*FILES, *SHORT[solver], *plain, f"head={head}")
+    with Waits() as waits:
+        ready.step(1, 0)
+    assert waits.seen > 30 and waits.found == []

@@ -7,7 +7,6 @@ import pytest
 import torch
 from filelock import FileLock
 from helpers import FILES, SHORT, assert_identical, parameters, planted, train
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import starcast
 from starcast import StarcastError
@@ -52,12 +51,6 @@ def test_a_run_folder_and_its_metrics_describe_the_saved_model(solver):
     expected = [(error**2).mean() ** 0.5, error.abs().mean(), -np.log(chance).mean(), 500, 7]
     names = ("rmse", "mae", "nll", "count", "unknown_users")
     assert [metrics[f"test/{name}"] for name in names] == pytest.approx(expected, abs=1e-5)
-
-    events = EventAccumulator(str(folder / "tensorboard")).Reload()
-    curves = {f"{part}/{name}" for part in ("train", "val", "test") for name in names[:3]}
-    assert curves <= set(events.Tags()["scalars"])
-    kept = {event.step: event.value for event in events.Scalars("val/rmse")}[metrics["epochs"]]
-    assert kept == pytest.approx(metrics["val/rmse"])
 
 
 @pytest.mark.parametrize(

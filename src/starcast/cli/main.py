@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import io
 import logging
 import os
 import sys
@@ -17,14 +18,22 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     commands.add_parser("train", add_help=False, help="train a model; takes Hydra overrides")
 
-    predict = commands.add_parser("predict", help="predict the ratings of (user, item) pairs")
-    predict.add_argument("model", type=Path, help="a run folder or a model folder")
+    def using_a_model(name: str, summary: str) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.add_argument("model", type=Path, help="a run, sweep or model folder")
+        command.add_argument("--device", choices=["auto", "cpu", "gpu"], default="auto")
+        return command
+
+    predict = using_a_model("predict", "predict the ratings of (user, item) pairs")
     predict.add_argument("pairs", type=Path, help="a delimited or Parquet file of user and item")
     predict.add_argument("-o", "--output", type=Path, help="CSV or .parquet; default: the screen")
     predict.add_argument(
         "-p", "--probabilities", action="store_true", help="add the probability of every level"
     )
-    predict.add_argument("--device", choices=["auto", "cpu", "gpu"], default="auto")
+
+    evaluate = using_a_model("evaluate", "score a model on held-out ratings")
+    evaluate.add_argument("ratings", type=Path, help="a file of user, item and rating")
+    evaluate.add_argument("-o", "--output", type=Path, help="also write the metrics as JSON")
     return parser
 
 
@@ -35,6 +44,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         parser.error(f"unrecognized arguments: {' '.join(overrides)}")
     arguments.overrides = overrides
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("starcast")
     log.handlers, log.propagate = [logging.StreamHandler(sys.stdout)], False
     log.setLevel(logging.INFO)

@@ -16,6 +16,8 @@ from starcast.data.settings import DataSettings
 from starcast.data.table import Table, read_table
 from starcast.errors import require
 
+_RESCALE = "; correct it or set data.scale=[low,high,step]"
+
 
 def load_dataset(settings: DataSettings, index_test_ids: bool = False) -> Dataset:
     """Read, check, index and split the data that `settings` names."""
@@ -58,7 +60,7 @@ def build_dataset(
     scale = stated_scale(settings.scale) if settings.scale else _inferred_scale(raw)
     user_ids = _vocabulary(sources, "user", tables.get("users"))
     item_ids = _vocabulary(sources, "item", tables.get("items"))
-    read = _checked(raw, scale).indexed(user_ids, item_ids)
+    read = raw.require_on(scale, _RESCALE).indexed(user_ids, item_ids)
     notes = [raw.describe()]
 
     ratings = _with_useful_times(raw, read).latest()
@@ -67,7 +69,7 @@ def build_dataset(
 
     rng = np.random.default_rng(settings.seed)
     if raw_test:
-        test = _checked(raw_test, scale).indexed(user_ids, item_ids)
+        test = raw_test.require_on(scale, _RESCALE).indexed(user_ids, item_ids)
         notes.append(raw_test.describe())
         if (shared := _shared(ratings, test)) is not None:
             ratings = ratings[~shared]
@@ -88,21 +90,10 @@ def _rated_rows(table: Table, settings: DataSettings) -> RawRows:
     return raw
 
 
-def _distinct(raw: RawRows) -> tuple[np.ndarray, np.ndarray]:
-    return np.unique(raw.rating if raw.keep.all() else raw.rating[raw.keep], return_counts=True)
-
-
 def _inferred_scale(raw: RawRows) -> Scale:
-    values, counts = _distinct(raw)
+    values, counts = raw.distinct
     require(len(values) > 1, f"{raw.table.name}: every rating is {values[0]:g}; set data.scale")
     return infer_scale(values, counts)
-
-
-def _checked(raw: RawRows, scale: Scale) -> RawRows:
-    if not scale.holds(_distinct(raw)[0]).all():
-        problem = f"is off the rating scale, {scale}; correct it or set data.scale=[low,high,step]"
-        raw.table.refuse(raw.keep & ~scale.holds(raw.rating), raw.columns["rating"], problem)
-    return raw
 
 
 def _vocabulary(sources: list[RawRows], role: str, table: Table | None) -> pa.Array:

@@ -1,6 +1,7 @@
 """The rows of a ratings file or a file of pairs, before their ids are indexed."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 
 from starcast.data.columns import locate
 from starcast.data.ratings import Ratings
+from starcast.data.scale import Scale
 from starcast.data.table import Table
 from starcast.data.values import index_of, read_ratings, read_times
 
@@ -44,6 +46,20 @@ class RawRows:
         codes, values = self.text[role]
         blank = pc.equal(values, "").to_numpy(zero_copy_only=False)
         return blank[codes] if blank.any() else np.zeros(len(codes), dtype=bool)
+
+    @cached_property
+    def distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """The sorted values of the kept ratings, and how often each occurs."""
+        kept = self.rating if self.keep.all() else self.rating[self.keep]
+        return np.unique(kept, return_counts=True)
+
+    def require_on(self, scale: Scale, advice: str) -> "RawRows":
+        if not scale.holds(self.distinct[0]).all():
+            problem = f"is off the rating scale, {scale}{advice}"
+            self.table.refuse(
+                self.keep & ~scale.holds(self.rating), self.columns["rating"], problem
+            )
+        return self
 
     def ids(self, role: str) -> pa.Array:
         """The ids of `role` in the kept rows, possibly with repeats."""

@@ -8,18 +8,31 @@ from starcast.errors import require
 
 def at_random(ratings: Ratings, fraction: float, rng: np.random.Generator) -> np.ndarray:
     """A share of every rating value. Rows whose user or item would be unseen stay in."""
-    held = np.zeros(len(ratings), dtype=bool)
-    if fraction == 0:
-        return held
-    # Evenly spaced picks from a shuffle that is then sorted by rating are a stratified sample.
+    count = round(fraction * len(ratings))
+    picks = ((np.arange(count) + 0.5) * len(ratings) / max(count, 1)).astype(int)
+    return _of_seen_ids(ratings, _stratified(ratings, rng)[picks])
+
+
+def folds(ratings: Ratings, count: int, seed: int) -> list[np.ndarray]:
+    """Stratified folds. A row that alone shows its user or item is in none of them."""
+    order = _stratified(ratings, np.random.default_rng(seed))
+    masks = [_of_seen_ids(ratings, order[fold::count]) for fold in range(count)]
+    require(all(map(np.any, masks)), f"there are too few ratings for folds={count}")
+    return masks
+
+
+def _stratified(ratings: Ratings, rng: np.random.Generator) -> np.ndarray:
+    """A shuffle that is then sorted by rating, so evenly spaced picks are a stratified sample."""
     order = rng.permutation(len(ratings))
     span = np.ptp(ratings.rating) or 1
     strata = ((ratings.rating - ratings.rating.min()) / span * 255).astype(np.uint8)
-    order = order[np.argsort(strata[order], kind="stable")]
-    count = round(fraction * len(ratings))
-    held[order[((np.arange(count) + 0.5) * len(ratings) / max(count, 1)).astype(int)]] = True
+    return order[np.argsort(strata[order], kind="stable")]
 
-    seen = np.ones(count, dtype=bool)
+
+def _of_seen_ids(ratings: Ratings, rows: np.ndarray) -> np.ndarray:
+    held = np.zeros(len(ratings), dtype=bool)
+    held[rows] = True
+    seen = np.ones(len(rows), dtype=bool)
     for index in (ratings.user, ratings.item):
         seen &= np.bincount(index[~held], minlength=index.max() + 1)[index[held]] > 0
     held[held] = seen

@@ -1,4 +1,4 @@
-"""RMSE, MAE and log loss."""
+"""RMSE, MAE and log loss: the metrics that are cheap enough for every epoch."""
 
 from torch import Tensor, nn
 from torchmetrics import MeanAbsoluteError, MeanMetric, MeanSquaredError
@@ -15,27 +15,26 @@ class RatingMetrics(nn.Module):
         self.mae = MeanAbsoluteError(sync_on_compute=shared)
         self.nll = MeanMetric(nan_strategy="disable", sync_on_compute=shared)
 
-    def update(self, model: RatingModel, batch: Batch) -> None:
+    def update(self, model: RatingModel, batch: Batch) -> Tensor:
+        """Take these rows in, and return their predictions."""
+
         def judge(chunk: Batch) -> tuple[Tensor, Tensor]:
-            score, head = model(chunk), model.head
-            return head.predict(score, chunk.user), head.log_likelihood(
-                score, chunk.rating, chunk.user
-            )
+            score, head, user = model(chunk), model.head, chunk.user
+            return head.predict(score, user), head.log_likelihood(score, chunk.rating, user)
 
         prediction, log_likelihood = batch.map(judge)
         self.rmse.update(prediction, batch.rating)
         self.mae.update(prediction, batch.rating)
         self.nll.update(-log_likelihood)
+        return prediction
 
     def compute(self, prefix: str) -> dict[str, float]:
-        """The metrics since the last call, and the number of ratings behind them."""
-        with self.rmse.sync_context(should_sync=self.rmse.sync_on_compute):
-            count = int(self.rmse.total)
+        """The metrics of the rows since the last call."""
         metrics = {"rmse": self.rmse, "mae": self.mae, "nll": self.nll}
         values = {f"{prefix}/{name}": metric.compute().item() for name, metric in metrics.items()}
         for metric in metrics.values():
             metric.reset()
-        return values | {f"{prefix}/count": count}
+        return values
 
 
 def measure(model: RatingModel, batch: Batch, prefix: str) -> dict[str, float]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,8 @@ from starcast.devices import enough_memory
 from starcast.errors import StarcastError, require
 from starcast.models.model import Batch, RatingModel
 from starcast.threads import workers
+
+Source: TypeAlias = pd.DataFrame | str | PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -50,13 +53,15 @@ class Catalogue:
     def ids(self) -> tuple[pa.Array, pa.Array]:
         return self.users["id"].combine_chunks(), self.items["id"].combine_chunks()
 
+    def counts(self, ratings: Ratings) -> tuple[np.ndarray, np.ndarray]:
+        """For each of these rows, the training ratings of its user, and of its item."""
+        users, items = (np.append(t["ratings"].to_numpy(), 0) for t in (self.users, self.items))
+        return users[ratings.user], items[ratings.item]
+
     def unknown(self, ratings: Ratings) -> dict[str, int]:
         """How many of these rows have a user, and an item, with no rating in training."""
-        sides = {"users": (self.users, ratings.user), "items": (self.items, ratings.item)}
-        return {
-            f"unknown_{name}": int(np.append(table["ratings"].to_numpy() == 0, True)[index].sum())
-            for name, (table, index) in sides.items()
-        }
+        users, items = (len(count) - int(np.count_nonzero(count)) for count in self.counts(ratings))
+        return {"unknown_users": users, "unknown_items": items}
 
 
 class Predictor:
@@ -65,9 +70,7 @@ class Predictor:
     def __init__(self, model: RatingModel, catalogue: Catalogue, device: torch.device) -> None:
         self.model, self.catalogue, self.device = model.to(device).eval(), catalogue, device
 
-    def predict(
-        self, pairs: pd.DataFrame | str | PathLike[str], probabilities: bool = False
-    ) -> pd.DataFrame:
+    def predict(self, pairs: Source, probabilities: bool = False) -> pd.DataFrame:
         """Predict the pairs in a DataFrame or a file, which has user, item and optionally time.
 
         The result has the columns user, item and prediction, then on request one p_LEVEL for each
@@ -75,15 +78,10 @@ class Predictor:
         """
         scale = self.model.head.scale
         require(scale.levels or not probabilities, f"the scale {scale} has no level probabilities")
-        framed = isinstance(pairs, pd.DataFrame)
-        table = from_frame(pairs) if framed else read_table(Path(pairs).expanduser(), 2)
-        timed = getattr(self.model.scorer, "uses_time", True)
-        raw = RawRows(table, rated=False, timed=timed)
-        ratings = raw.indexed(*self.catalogue.ids)
+        raw, ratings = self._read(pairs, rated=False)
         if isinstance(pairs, pd.DataFrame):
             given = (pairs.iloc[raw.keep, raw.columns[role]] for role in ("user", "item"))
         else:
-            self._require_a_known_id(raw, ratings)
             given = (raw.as_given(role).to_pandas() for role in ("user", "item"))
 
         predicted, *chances = self.predict_indexed(ratings, probabilities)
@@ -93,6 +91,25 @@ class Predictor:
         result = pd.DataFrame(columns, copy=False)
         result.attrs = self.catalogue.unknown(ratings)
         return result
+
+    def evaluate(self, ratings: Source) -> dict[str, float]:
+        """The `test/...` metrics of metrics.json, for the ratings in a DataFrame or a file."""
+        from starcast.evaluation.full import evaluate
+
+        raw, indexed = self._read(ratings, rated=True)
+        require(len(indexed), f"{raw.table.name} holds no ratings")
+        raw.require_on(self.model.head.scale, "")
+        with enough_memory("Evaluate on the CPU."):
+            return evaluate(self, indexed, "test").metrics
+
+    def _read(self, source: Source, rated: bool) -> tuple[RawRows, Ratings]:
+        framed = isinstance(source, pd.DataFrame)
+        table = from_frame(source) if framed else read_table(Path(source).expanduser(), 2 + rated)
+        raw = RawRows(table, rated, timed=getattr(self.model.scorer, "uses_time", True))
+        ratings = raw.indexed(*self.catalogue.ids)
+        if not framed:
+            self._require_a_known_id(raw, ratings)
+        return raw, ratings
 
     def predict_indexed(self, ratings: Ratings, probabilities: bool = False) -> list[np.ndarray]:
         """Predictions, and on request probabilities, for rows that already hold indices."""

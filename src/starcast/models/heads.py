@@ -65,17 +65,25 @@ class Head(nn.Module, ABC):
     def _standardized(self, score: Score, user: Tensor | None) -> Tensor:
         return (self.cutpoints(user) - score.mean[:, None]) / self.deviation(score)[:, None]
 
-    def _edges(self, score: Score, user: Tensor | None) -> Tensor:
-        edges = pad(self._standardized(score, user), (1, 0), value=-math.inf)
-        return pad(edges, (0, 1), value=math.inf)
-
     def _edges_of(self, score: Score, rating: Tensor, user: Tensor | None) -> tuple[Tensor, Tensor]:
-        edges, level = self._edges(score, user), self.level(rating)[:, None]
-        return edges.gather(1, level)[:, 0], edges.gather(1, level + 1)[:, 0]
+        """The standardized cutpoints below and above each rating; infinite at the scale's ends."""
+        level, last = self.level(rating)[:, None], self.scale.levels - 1
+        cutpoints, deviation = self.cutpoints(user).expand(len(level), -1), self.deviation(score)
+
+        def edge(index: Tensor) -> Tensor:
+            return (cutpoints.gather(1, index)[:, 0] - score.mean) / deviation
+
+        lower = edge((level - 1).clamp_(min=0)).masked_fill(level[:, 0] == 0, -math.inf)
+        return lower, edge(level.clamp(max=last - 1)).masked_fill(level[:, 0] == last, math.inf)
+
+    def exceedance(self, score: Score, user: Tensor | None = None) -> Tensor:
+        """P(rating > level j): shape [pairs, levels - 1]."""
+        return LINKS[self.link].survival(self._standardized(score, user))
 
     def probabilities(self, score: Score, user: Tensor | None = None) -> Tensor:
         """Shape [pairs, levels]."""
-        edges = self._edges(score, user)
+        edges = pad(self._standardized(score, user), (1, 0), value=-math.inf)
+        edges = pad(edges, (0, 1), value=math.inf)
         return log_between(LINKS[self.link], edges[:, :-1], edges[:, 1:]).exp()
 
     def log_likelihood(self, score: Score, rating: Tensor, user: Tensor | None = None) -> Tensor:
@@ -142,7 +150,7 @@ class OrdinalHead(Head):
         return -self.log_likelihood(score, rating)
 
     def predict(self, score: Score, user: Tensor | None = None) -> Tensor:
-        above = LINKS[self.link].survival(self._standardized(score, user))
+        above = self.exceedance(score, user)
         return (self.scale.low + self.scale.step * above.sum(1)).clamp(max=self.scale.high)
 
 

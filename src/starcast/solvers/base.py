@@ -88,6 +88,9 @@ class Solver(ABC):
     def step(self, epoch: int, index: int) -> Tensor | None:
         """Return a loss for `optimizer()` to minimize, or update the parameters directly."""
 
+    def ratings_per_epoch(self) -> int:
+        return self.problem.train.size
+
     def optimizer(self) -> torch.optim.Optimizer | None:
         return None
 

@@ -70,9 +70,10 @@ class Checkpoints(Callback):
     """Tracks the epoch with the lowest val/rmse, and writes last.ckpt and best.ckpt.
 
     The best parameters are also inside last.ckpt, so one atomic write keeps a run resumable.
+    Without a folder nothing is written.
     """
 
-    def __init__(self, folder: Path, settings: Settings, module: RatingModule) -> None:
+    def __init__(self, folder: Path | None, settings: Settings, module: RatingModule) -> None:
         self.folder, self.settings, self.module = folder, settings, module
         self.best_rmse, self.best_epoch = math.inf, -1
         self.best_state: dict[str, Tensor] = {}
@@ -126,15 +127,17 @@ class Checkpoints(Callback):
                 self.best_rmse, self.best_epoch = module.latest["val/rmse"], trainer.current_epoch
                 self.best_state = {key: value.clone() for key, value in module.state_dict().items()}
             trainer.should_stop = self._out_of_patience(done)
-            due = time.monotonic() >= self._next_write
-            if trainer.strategy.broadcast(due) or trainer.should_stop or done == trainer.max_epochs:
-                self._write(trainer)
+            ending = trainer.should_stop or done == trainer.max_epochs
+            if self.folder and (
+                ending or trainer.strategy.broadcast(time.monotonic() >= self._next_write)
+            ):
+                self._write(trainer, self.folder)
 
-    def _write(self, trainer: Trainer) -> None:
+    def _write(self, trainer: Trainer, folder: Path) -> None:
         origin, started = self._origin, time.monotonic()
         if self.best_state and self.best_epoch != self._written_best:
             best = origin | {"state_dict": self.best_state, "epoch": self.best_epoch}
-            trainer.strategy.save_checkpoint(best, self.folder / "best.ckpt")
+            trainer.strategy.save_checkpoint(best, folder / "best.ckpt")
             self._written_best = self.best_epoch
-        trainer.save_checkpoint(self.folder / "last.ckpt", weights_only=False)
+        trainer.save_checkpoint(folder / "last.ckpt", weights_only=False)
         self._next_write = started + (time.monotonic() - started) / WRITING_SHARE

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy, Strategy
 from tqdm import tqdm
@@ -18,6 +19,7 @@ from starcast.data.ratings import Dataset
 from starcast.models.model import RatingModel
 from starcast.solvers.base import World
 from starcast.threads import workers
+from starcast.training.board import ParameterLog
 from starcast.training.building import build_solver
 from starcast.training.checkpoints import AtomicIO, Checkpoints
 from starcast.training.module import RatingModule
@@ -37,12 +39,12 @@ class ShardedRows(DDPStrategy):
 class Progress(Callback):
     """One bar for the whole fit, since an epoch may be a single step."""
 
-    def __init__(self, module: RatingModule, shown: bool) -> None:
-        self.module, self.shown = module, shown
+    def __init__(self, module: RatingModule) -> None:
+        self.module = module
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         total = (trainer.max_epochs or 0) * self.module.solver.steps_per_epoch
-        hidden = not (self.shown and trainer.is_global_zero)
+        hidden = not trainer.is_global_zero
         self.bar = tqdm(total=total, initial=trainer.global_step, unit="step", disable=hidden)
 
     def on_train_batch_end(self, *args: Any, **kwargs: Any) -> None:
@@ -67,36 +69,64 @@ class Fitted:
     kernels: str
 
 
+@dataclass(frozen=True)
+class Place:
+    """Where a process fits its models, and the clock that they share."""
+
+    device: torch.device
+    world: World
+    stopwatch: Stopwatch
+
+    @classmethod
+    def on(cls, device: torch.device, world: World) -> "Place":
+        return cls(device, world, Stopwatch(device))
+
+
 def fit(
     settings: Settings,
     dataset: Dataset,
-    device: torch.device,
-    world: World,
-    folder: Path,
-    stopwatch: Stopwatch,
-    stage: str = "",
+    place: Place,
+    logs: Path | None,
+    checkpoints: Path | None = None,
     epochs: int | None = None,
+    keep_best: bool = True,
+    watch: Callable[[dict[str, float], int, int], None] | None = None,
 ) -> Fitted:
-    """Train on `dataset.train`, resuming if the stage has a checkpoint. `epochs` stops sooner."""
-    fused = settings.solver.name != "autograd"
+    """Train on `dataset.train`, resuming if `checkpoints` holds one.
+
+    `epochs` stops the schedule early. `watch` gets the metrics after so many of so many epochs.
+    """
+    device, timing, fused = place.device, place.stopwatch.timing, settings.solver.name != "autograd"
     with _quiet(), workers(device) if fused else nullcontext():
-        with stopwatch.timing("write"):
-            logger = TensorBoardLogger(folder / "tensorboard", "", stage, default_hp_metric=False)
-            logger.experiment  # noqa: B018 (opens the event file)
-        with stopwatch.timing("kernel"):
+        with timing("log"):
+            logger = logs and TensorBoardLogger(logs, "", "", default_hp_metric=False)
+            writer = logger and logger.experiment
+        with timing("kernel"):
             _warm_up(settings, dataset, device)
-        with stopwatch.timing("fit"):
-            solver = build_solver(settings, dataset, device, world)
-            module = RatingModule(solver, stopwatch)
-            checkpoints = Checkpoints(folder / "checkpoints" / stage, settings, module)
+        with timing("fit"):
+            solver = build_solver(settings, dataset, device, place.world)
+            module = RatingModule(solver, place.stopwatch)
+            keeper = Checkpoints(checkpoints, settings, module)
+            callbacks: list[Callback] = [keeper] if keep_best else []
+            if settings.trainer.progress:
+                callbacks.append(Progress(module))
+            if writer and checkpoints:
+                callbacks.append(ParameterLog(module, writer))
+            if watch:
+
+                def tell(trainer: Trainer, _: LightningModule) -> None:
+                    with timing("log"):
+                        watch(module.latest, trainer.current_epoch + 1, solver.epochs)
+
+                callbacks.append(LambdaCallback(on_train_epoch_end=tell))
             trainer = Trainer(
                 accelerator=device.type,
-                strategy=_strategy(device, world, fused),
+                strategy=_strategy(device, place.world, fused),
                 devices=settings.trainer.devices,
                 num_nodes=settings.trainer.num_nodes,
                 max_epochs=epochs or solver.epochs,
-                logger=logger,
-                callbacks=[Progress(module, settings.trainer.progress), checkpoints],
+                logger=logger or False,
+                callbacks=callbacks,
                 plugins=[AtomicIO()],
                 limit_val_batches=min(len(dataset.val), 1),
                 num_sanity_val_steps=0,
@@ -106,15 +136,22 @@ def fit(
                 enable_model_summary=False,
                 inference_mode=False,
             )
-            last = checkpoints.folder / "last.ckpt"
+            last = checkpoints and checkpoints / "last.ckpt"
             try:
-                trainer.fit(module, ckpt_path=last if last.exists() else None, weights_only=True)
+                trainer.fit(
+                    module, ckpt_path=last if last and last.exists() else None, weights_only=True
+                )
             except SystemExit as error:  # how Lightning ends on Ctrl-C and on SIGTERM
                 raise KeyboardInterrupt from error
-    if solver.overfits and checkpoints.best_state:
-        module.load_state_dict(checkpoints.best_state)
-        return Fitted(module.model, checkpoints.best_epoch + 1, solver.kernels)
-    return Fitted(module.model, trainer.current_epoch, solver.kernels)
+    kept = trainer.current_epoch
+    if solver.overfits and keeper.best_state:
+        module.load_state_dict(keeper.best_state)
+        kept = keeper.best_epoch + 1
+    # Lightning's objects refer to each other, and would hold the ratings until a collection.
+    keeper.best_state = {}
+    vars(solver).clear()
+    del module.val
+    return Fitted(module.model, kept, module.kernels)
 
 
 def _strategy(device: torch.device, world: World, fused: bool) -> Strategy:

@@ -13,7 +13,7 @@ from starcast.models.model import Batch
 from starcast.solvers.base import Solver
 from starcast.training.stopwatch import Stopwatch
 
-TRAIN_SAMPLE = 1 << 16  # the training curves are measured on this many ratings
+CURVE_SAMPLE = 1 << 13  # the training curves are measured on this many ratings
 
 
 class RatingModule(LightningModule):
@@ -24,11 +24,12 @@ class RatingModule(LightningModule):
         problem = solver.problem
         self.solver, self.model, self.stopwatch = solver, problem.model, stopwatch
         self.automatic_optimization = solver.optimizer() is not None
+        self.kernels = solver.kernels
         self.latest: dict[str, float] = {}
         with stopwatch.timing("validation"):
             val = problem.dataset.val
             self.val = Batch.of(val[problem.world.share(len(val))], problem.device)
-            self.sample = problem.sample(TRAIN_SAMPLE)
+            self.sample = problem.sample(CURVE_SAMPLE)
             self.train_metrics = RatingMetrics().to(problem.device)
             self.val_metrics = RatingMetrics(shared=True).to(problem.device)
             scale, deviation = problem.dataset.scale, self.sample.rating.std(correction=0).item()
@@ -54,6 +55,8 @@ class RatingModule(LightningModule):
         if batch_idx < self.solver.steps_per_epoch - 1:
             return
         self.solver.end_epoch(self.current_epoch)
+        if not self.logger and self.current_epoch + 1 < (self.trainer.max_epochs or 0):
+            return
         with self.stopwatch.timing("validation"):
             self.train_metrics.update(self.model, self.sample)
             self.latest = self.train_metrics.compute("train")
@@ -69,10 +72,18 @@ class RatingModule(LightningModule):
                 self.val_metrics.update(self.model, self.val)
                 self.latest |= self.val_metrics.compute("val")
 
+    def on_train_epoch_start(self) -> None:
+        with self.stopwatch.timing("log"):
+            self._started = self.stopwatch.seconds["fit"]
+
     def on_train_epoch_end(self) -> None:
-        with self.stopwatch.timing("write"):
-            curves = {name: value for name, value in self.latest.items() if "count" not in name}
-            self.log_dict(curves | {"step": float(self.current_epoch + 1)}, batch_size=1)
+        with self.stopwatch.timing("log"):
+            if self.logger:
+                speed = self.solver.ratings_per_epoch() / (
+                    self.stopwatch.seconds["fit"] - self._started
+                )
+                curves = self.latest | {"train/ratings_per_second": speed}
+                self.logger.log_metrics(curves, self.current_epoch + 1)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["solver"] = self.solver.state_dict()

@@ -11,6 +11,7 @@ from multiprocessing.queues import SimpleQueue
 import torch
 import torch.multiprocessing
 
+from starcast.devices import enough_memory
 from starcast.errors import StarcastError, require
 from starcast.solvers.base import World
 from starcast.threads import torch_threads
@@ -40,13 +41,15 @@ def launched_as(trainer: TrainerSettings) -> tuple[World, int] | None:
     return None
 
 
-def in_every_process(work: Work, trainer: TrainerSettings, device: torch.device) -> None:
+def in_every_process(work: Work, trainer: TrainerSettings, turn: int = 0) -> None:
+    """Single-device work goes to GPU number `turn`, counted round the visible ones."""
+    device = trainer.device()
     if place := launched_as(trainer):
         _work(work, device, *place, trainer.threads or torch.get_num_threads())
         return
     threads = trainer.threads or max(torch.get_num_threads() // trainer.devices, 1)
     if trainer.devices == 1:
-        _work(work, device, World(), 0, threads)
+        _work(work, device, World(), turn % max(torch.cuda.device_count(), 1), threads)
         return
 
     from lightning.fabric.plugins.environments.lightning import find_free_network_port
@@ -84,5 +87,5 @@ def _work(work: Work, device: torch.device, world: World, local_rank: int, threa
     if device.type == "cuda":
         device = torch.device("cuda", local_rank)
         torch.cuda.set_device(device)
-    with torch_threads(threads):
+    with torch_threads(threads), enough_memory("Lower model.rank, or set trainer.accelerator=cpu."):
         work(device, world)

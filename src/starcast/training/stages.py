@@ -1,6 +1,5 @@
 """What each process of a run does: fit, perhaps refit, then save and score the model."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,65 +8,82 @@ import torch
 from torch.utils.tensorboard import SummaryWriter
 
 from starcast.data.ratings import Dataset
-from starcast.devices import describe, enough_memory
-from starcast.evaluation.metrics import measure
-from starcast.files import replacing
+from starcast.devices import describe
+from starcast.evaluation.full import evaluate
+from starcast.files import write_json
 from starcast.inference.predictor import Catalogue, Predictor
 from starcast.inference.store import load_model, save_model
-from starcast.models.model import Batch
 from starcast.solvers.base import World
-from starcast.threads import workers
-from starcast.training.fit import fit
+from starcast.training import board
+from starcast.training.checkpoints import identity
+from starcast.training.fit import Place, fit
 from starcast.training.settings import Settings
-from starcast.training.stopwatch import Stopwatch
+from starcast.training.validation import fold_datasets, validate
+
+_SUMMARY = ("val/rmse", "val/mae", "val/nll", "test/rmse", "test/mae", "test/nll", "fit_seconds")
 
 
-def stage_datasets(settings: Settings, dataset: Dataset) -> dict[str, Dataset]:
-    """The data of the first fit, named "", and of the "refit" if there is one."""
-    if settings.refit is None:
+def stage_datasets(
+    settings: Settings, dataset: Dataset, validated: bool = False
+) -> dict[str, Dataset]:
+    """The data of the first fit, named "", and of the "refit" if there is one.
+
+    Settings that a sweep has `validated`, or that folds will, need only the final fit.
+    """
+    validated |= bool(settings.folds)
+    if not (settings.refit or validated):
         return {"": dataset}
     nothing = dataset.val[:0]
     final = replace(dataset, train=dataset.train + dataset.val, val=nothing)
     if settings.refit == "all":
         final = replace(final, train=(final.train + dataset.test).latest(), test=nothing)
-    return {"": dataset, "refit": final} if len(dataset.val) else {"": final}
+    return {"": dataset, "refit": final} if len(dataset.val) and not validated else {"": final}
 
 
 def train_and_save(
-    settings: Settings, stages: dict[str, Dataset], folder: Path, device: torch.device, world: World
+    settings: Settings,
+    dataset: Dataset,
+    folder: Path,
+    validation: dict[str, Any] | None,
+    device: torch.device,
+    world: World,
 ) -> None:
-    stopwatch, epochs = Stopwatch(device), None
-    metrics: dict[str, Any] = {}
-    with enough_memory("Lower model.rank, or set trainer.accelerator=cpu."):
-        for stage, dataset in stages.items():
-            fitted = fit(settings, dataset, device, world, folder, stopwatch, stage, epochs)
-            epochs = fitted.epochs
-            if len(dataset.val) and world.rank == 0:
-                with stopwatch.timing("validation"), workers(device):
-                    metrics |= measure(
-                        fitted.model.to(device), Batch.of(dataset.val, device), "val"
-                    )
-        if world.rank:
-            return
-        with stopwatch.timing("write"):
-            save_model(folder / "model", fitted.model, Catalogue.of(dataset))
-        if len(dataset.test):
-            with stopwatch.timing("validation"), workers(device):
-                metrics |= _test_metrics(load_model(folder, device), dataset)
+    """`validation` is a sweep's result for these settings, with the `epochs` to stop at."""
+    place, logs, metrics = Place.on(device, world), folder / "tensorboard", dict(validation or {})
+    timing = place.stopwatch.timing
+    if settings.folds and validation is None:
+        metrics = validate(settings, fold_datasets(settings, dataset), place, logs / "first_fold")
 
-    with SummaryWriter(folder / "tensorboard" / stage) as writer:
-        for name in metrics.keys() & {"test/rmse", "test/mae", "test/nll"}:
-            writer.add_scalar(name, metrics[name], epochs)
-    metrics |= {f"{name}_seconds": seconds for name, seconds in stopwatch.seconds.items()}
-    metrics |= {"epochs": epochs, "device": describe(device), "kernels": fitted.kernels}
-    with replacing(folder / "metrics.json") as draft:
-        draft.write_text(json.dumps(metrics | {"world_size": world.size}, indent=2) + "\n")
+    shown = None
+    for stage, data in stage_datasets(settings, dataset, validation is not None).items():
+        checkpoints = folder / "checkpoints" / stage
+        fitted = fit(settings, data, place, logs / stage, checkpoints, metrics.get("epochs"))
+        metrics["epochs"] = fitted.epochs
+        if len(data.val) and world.rank == 0:
+            with timing("validation"):
+                predictor = Predictor(fitted.model, Catalogue.of(data), device)
+                shown = (predictor, evaluation := evaluate(predictor, data.val, "val"), "val")
+            metrics |= evaluation.metrics
+    if world.rank:
+        return
 
+    with timing("write"):
+        save_model(folder / "model", fitted.model, Catalogue.of(data))
+    with timing("validation"):
+        saved = load_model(folder, device)
+        if len(data.test):
+            evaluation = evaluate(saved, data.test, "test")
+            metrics |= evaluation.metrics
+            shown = shown or (saved, evaluation, "test")
 
-def _test_metrics(saved: Predictor, dataset: Dataset) -> dict[str, float]:
-    test = Batch.of(dataset.test, saved.device)
-    metrics = measure(saved.model, test, "test")
-    if dataset.train.time is not None:
-        timeless = measure(saved.model, test._replace(time=None), "test")
-        metrics["test/rmse_no_time"] = timeless["test/rmse"]
-    return metrics | {f"test/{k}": n for k, n in saved.catalogue.unknown(dataset.test).items()}
+    with timing("log"), SummaryWriter(logs) as writer:
+        if shown:
+            board.log_figures(writer, *shown, fitted.epochs)
+        board.log_projection(writer, saved, data)
+        if validation is None:  # a sweep's table is of its trials
+            known = metrics | place.stopwatch.report()
+            board.log_summary(
+                writer, identity(settings), {k: known[k] for k in _SUMMARY if k in known}
+            )
+    metrics |= place.stopwatch.report() | {"device": describe(device), "kernels": fitted.kernels}
+    write_json(folder / "metrics.json", metrics | {"world_size": world.size})

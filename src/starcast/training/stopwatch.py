@@ -12,7 +12,7 @@ class Stopwatch:
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self.seconds = dict.fromkeys(("fit", "kernel", "validation", "write"), 0.0)
+        self.seconds = dict.fromkeys(("fit", "kernel", "validation", "write", "log"), 0.0)
         self._names: list[str] = []
         self._since = 0.0
 
@@ -23,6 +23,9 @@ class Stopwatch:
         if self._names:
             self.seconds[self._names[-1]] += now - self._since
         self._since = now
+
+    def report(self) -> dict[str, float]:
+        return {f"{name}_seconds": seconds for name, seconds in self.seconds.items()}
 
     @contextmanager
     def timing(self, name: str) -> Iterator[None]:

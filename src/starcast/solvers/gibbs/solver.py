@@ -43,6 +43,9 @@ class Gibbs(Solver):
     def end_epoch(self, epoch: int) -> None:
         self.average.close_window(1 / max(epoch + 1 - self.burn_in_epochs, 1))
 
+    def ratings_per_epoch(self) -> int:
+        return self.steps_per_epoch * self.problem.train.size
+
     def state_dict(self) -> dict[str, Any]:
         return {"chain": self.chain.state_dict(), "means": self.average.means}
 

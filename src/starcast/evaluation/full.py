@@ -1,0 +1,77 @@
+"""Every metric of a model on held-out ratings, with known and unknown ids apart."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from starcast.data.ratings import Ratings
+from starcast.evaluation.concordance import concordant_fraction
+from starcast.evaluation.metrics import RatingMetrics, measure
+from starcast.inference.predictor import Predictor
+from starcast.models.model import Batch, RatingModel
+from starcast.threads import workers
+
+BINS = 10
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`reliability[:, j, b]` sums 1, P(above level j) and its outcome over the rows in bin b."""
+
+    ratings: Ratings
+    prediction: np.ndarray
+    metrics: dict[str, float]
+    reliability: np.ndarray | None
+
+
+def evaluate(predictor: Predictor, ratings: Ratings, prefix: str) -> Evaluation:
+    unknown_user, unknown_item = (count == 0 for count in predictor.catalogue.counts(ratings))
+    unknown = unknown_user | unknown_item
+    with workers(predictor.device):
+        whole = _evaluate(predictor, ratings, prefix)
+        metrics = whole.metrics
+        if ratings.time is not None:
+            timeless = Batch.of(ratings, predictor.device)._replace(time=None)
+            metrics[f"{prefix}/rmse_no_time"] = measure(predictor.model, timeless, "")["/rmse"]
+        metrics |= {f"{prefix}/{k}": n for k, n in predictor.catalogue.unknown(ratings).items()}
+        for name, rows in (("known", ~unknown), ("unknown", unknown)):
+            if unknown.any() and rows.any():
+                metrics |= _evaluate(predictor, ratings[rows], f"{prefix}/{name}").metrics
+    return whole
+
+
+def _evaluate(predictor: Predictor, ratings: Ratings, prefix: str) -> Evaluation:
+    model, batch = predictor.model, Batch.of(ratings, predictor.device)
+    basic = RatingMetrics().to(predictor.device)
+    prediction = basic.update(model, batch).cpu().numpy()
+    metrics, reliability = basic.compute(prefix), None
+    if model.head.scale.levels:
+        squares, reliability = _ordinal_sums(model, batch)
+        decisions = reliability[0].sum()
+        metrics[f"{prefix}/rps"] = float(squares / decisions)
+        metrics[f"{prefix}/ece"] = float(np.abs(reliability[1] - reliability[2]).sum() / decisions)
+    # Users outside the vocabulary share one index, but are not one person.
+    own = ratings.user < len(predictor.catalogue.users)
+    concordant = concordant_fraction(ratings.user[own], ratings.rating[own], prediction[own])
+    if concordant is not None:
+        metrics[f"{prefix}/fcp"] = concordant
+    return Evaluation(ratings, prediction, metrics | {f"{prefix}/count": len(ratings)}, reliability)
+
+
+def _ordinal_sums(model: RatingModel, batch: Batch) -> tuple[float, np.ndarray]:
+    """Treat "above level j" as a forecast for each j: its squared errors, and its bins."""
+    head = model.head
+    cuts = torch.arange(head.scale.levels - 1, device=batch.user.device)
+
+    def sums(chunk: Batch) -> tuple[Tensor, Tensor]:
+        chance = head.exceedance(model(chunk), chunk.user)
+        outcome = (head.level(chunk.rating)[:, None] > cuts).float()
+        cell = ((chance * BINS).long().clamp_(0, BINS - 1) + cuts * BINS).view(-1)
+        terms = (None, chance.view(-1), outcome.view(-1))
+        binned = torch.stack([cell.bincount(term, len(cuts) * BINS).double() for term in terms])
+        return (chance - outcome).square_().sum()[None], binned.view(1, 3, -1, BINS)
+
+    squares, binned = batch.map(sums)
+    return squares.double().sum().item(), binned.sum(0).cpu().numpy()

@@ -1,0 +1,28 @@
+"""The grid: every combination, in order."""
+
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from starcast.errors import require
+from starcast.sweeps.space import Space
+from starcast.sweeps.trial import read_result
+from starcast.training.settings import Settings
+
+Points = dict[int, dict[str, Any]]
+
+
+class Grid:
+    def __init__(self, space: Space, settings: Settings) -> None:
+        for key, override in space.swept.items():
+            require(override.is_discrete_sweep(), f"{key}: an interval needs sweep=tpe")
+        values = product(*(override.sweep_string_iterator() for override in space.swept.values()))
+        self.points: Points = {
+            n: dict(zip(space.swept, v, strict=True)) for n, v in enumerate(values)
+        }
+
+    def batches(self, folder: Path) -> Iterator[list[int]]:
+        """The numbers of the trials still to run."""
+        if pending := [number for number in self.points if read_result(folder, number) is None]:
+            yield pending

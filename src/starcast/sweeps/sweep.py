@@ -1,0 +1,131 @@
+"""A sweep from end to end: launches the trials, then refits and tests the winner."""
+
+import json
+import logging
+import shlex
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra.core.plugins import Plugins
+from hydra.plugins.launcher import Launcher
+from hydra.types import HydraContext
+from omegaconf import DictConfig, OmegaConf
+
+from starcast.data.ratings import Dataset
+from starcast.errors import require
+from starcast.files import write_json
+from starcast.inference.output import write_table
+from starcast.sweeps.grid import Grid, Points
+from starcast.sweeps.leaderboard import leaderboard
+from starcast.sweeps.space import Space
+from starcast.sweeps.trial import Shared, read_result, run_trial, sharing
+from starcast.training import run
+from starcast.training.config import quoted
+from starcast.training.processes import launched_as
+from starcast.training.settings import Settings, check
+
+log = logging.getLogger("starcast")
+MARKER = "sweep.json"
+SHOWN = 10
+
+
+def sweep(context: HydraContext, config: DictConfig, arguments: Sequence[str]) -> run.Run:
+    """`config` is the whole of Hydra's, and `arguments` are the overrides as they were given."""
+    space = Space.of(config.sweep.space, arguments)
+
+    def compose(point: dict[str, Any], *more: str) -> DictConfig:
+        overrides = [*space.overrides(point), *more, "sweep.trial=0"]
+        return context.config_loader.load_sweep_config(config, overrides)
+
+    settings = check(compose(space.example()))
+    require(not launched_as(settings.trainer), "start a sweep in one process, not under torchrun")
+    method: Any = Grid
+    if settings.sweep.method == "tpe":
+        from starcast.sweeps.tpe import Tpe as method
+    search = method(space, settings)
+    check(compose(space.example(), *settings.sweep.final))
+
+    folder, device = run.folder_for(settings), settings.trainer.device()
+    run.require_unused(folder, settings.resume, MARKER)
+    dataset = run.read_data(settings, device)
+    from starcast.training.validation import fold_datasets
+
+    shared = Shared(fold_datasets(settings, dataset), [key.lstrip("+") for key in space.swept])
+    require(
+        all(len(part.val) for part in shared.parts),
+        "a sweep needs validation rows: raise data.val_fraction, or set folds",
+    )
+    config.out = str(folder)
+    launcher = Plugins.instance().instantiate_launcher(context, run_trial, config)
+    here = config.hydra.launcher._target_.endswith("BasicLauncher")
+    with run.claimed(folder, settings.resume, MARKER):
+        _mark(folder, space, dataset)
+        run.announce(settings, dataset, device, folder)
+        with sharing(folder, shared, on_disk=not here):
+            for numbers in search.batches(folder):
+                for batch in [[number] for number in numbers] if here else [numbers]:
+                    _launch(launcher, space, {n: search.points[n] for n in batch}, folder, settings)
+        del shared
+
+        table = leaderboard(folder, search.points, settings.sweep)
+        write_table(table, folder / "leaderboard.csv")
+        top = table.head(SHOWN).drop(columns="error", errors="ignore")
+        log.info(f"\n{top.to_string(index=False, na_rep='', float_format='{:.4f}'.format)}\n")
+        best = int(table.trial.iloc[0])
+        return _crown(compose(search.points[best], *settings.sweep.final), best, dataset, folder)
+
+
+def _mark(folder: Path, space: Space, dataset: Dataset) -> None:
+    """Record what the sweep is, or check that it is the one being resumed."""
+    identity = {"overrides": space.identity(), "fingerprint": dataset.fingerprint}
+    if (folder / MARKER).exists():
+        before = json.loads((folder / MARKER).read_text())
+        was = " ".join(before["overrides"])
+        require(
+            before["overrides"] == identity["overrides"], f"cannot resume {folder}: it was {was}"
+        )
+        require(before == identity, f"cannot resume {folder}: it was swept on other data")
+    write_json(folder / MARKER, identity)
+
+
+def _launch(
+    launcher: Launcher, space: Space, points: Points, folder: Path, settings: Settings
+) -> None:
+    place = f"out={quoted(str(folder))}"
+    jobs = [[*space.overrides(point), place, f"sweep.trial={n}"] for n, point in points.items()]
+    for job in launcher.launch(jobs, next(iter(points))):
+        job.return_value  # noqa: B018 (raises what the trial raised)
+    objective = settings.sweep.objective
+    for number, point in points.items():
+        result = read_result(folder, number) or {}
+        outcome = (
+            f"{objective} {result[objective]:.4f}" if objective in result else result["status"]
+        )
+        values = (f"{k}={v:.3g}" if isinstance(v, float) else f"{k}={v}" for k, v in point.items())
+        log.info(f"Trial {number}: {result.get('error', outcome)}  {' '.join(values)}")
+
+
+def _crown(config: DictConfig, number: int, dataset: Dataset, folder: Path) -> run.Run:
+    """Refit the winner on training and validation rows, in the sweep's own folder."""
+    result = read_result(folder, number) or {}
+    validation = {k: v for k, v in result.items() if k.startswith("val/")} | {"trial": number}
+    if not config.sweep.final:
+        validation["epochs"] = result["epochs"]
+    config.refit = config.refit or "train+val"
+    config.out, config.resume, config.folds = None, False, None
+
+    path = folder / "winner.yaml"
+    before = OmegaConf.load(path) if path.exists() else None
+    run.save_config(config, path)
+    after = OmegaConf.load(path)
+    if before and any(
+        before[key] != after[key] for key in ("model", "head", "solver", "seed", "refit")
+    ):  # type: ignore[index]
+        for stale in ("checkpoints", "tensorboard"):  # of the winner before more trials were added
+            shutil.rmtree(folder / stale, ignore_errors=True)
+    log.info(
+        f"Refitting trial {number}. To do so again: starcast train from={shlex.quote(str(path))}"
+    )
+    return run.finish(config, dataset, folder, validation)

@@ -1,0 +1,84 @@
+"""Judging settings on validation rows alone: one held-out split, or k folds."""
+
+import statistics
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from starcast.data.ratings import Dataset
+from starcast.data.splits import folds
+from starcast.errors import require
+from starcast.evaluation.full import evaluate
+from starcast.evaluation.metrics import measure
+from starcast.inference.predictor import Catalogue, Predictor
+from starcast.models.model import Batch
+from starcast.threads import workers
+from starcast.training.fit import Fitted, Place, fit
+from starcast.training.module import CURVE_SAMPLE
+from starcast.training.settings import Settings
+
+# Told a value after so many of so many steps; raises to abandon the settings.
+Watcher = Callable[[float, int, int], None]
+CHEAP = ("val/rmse", "val/mae", "val/nll")
+
+
+def fold_datasets(settings: Settings, dataset: Dataset) -> list[Dataset]:
+    """The data set cut into `settings.folds`, or as it is. None of them holds the test rows."""
+    blind = replace(dataset, test=dataset.test[:0])
+    if not settings.folds:
+        return [blind]
+    ratings = dataset.train + dataset.val
+    masks = folds(ratings, settings.folds, settings.data.seed)
+    return [replace(blind, train=ratings[~held], val=ratings[held]) for held in masks]
+
+
+def validate(
+    settings: Settings,
+    parts: list[Dataset],
+    place: Place,
+    logs: Path,
+    watcher: Watcher | None = None,
+) -> dict[str, float]:
+    """Validation metrics, and the `epochs` behind them. Folds give means and `_std` spreads."""
+    objective = settings.sweep.objective
+    if len(parts) == 1:
+        watch = watcher and partial(_watch, watcher, objective)
+        fitted = fit(settings, parts[0], place, logs, watch=watch)
+        return _measure(fitted, parts[0], place, objective) | {"epochs": fitted.epochs}
+
+    # Every fold runs the whole schedule: a best epoch for each would flatter the mean.
+    results = []
+    for number, part in enumerate(parts):
+        curves = part.val[:: -(-len(part.val) // CURVE_SAMPLE)] if number == 0 else part.val[:0]
+        fitted = fit(
+            settings, replace(part, val=curves), place, None if number else logs, keep_best=False
+        )
+        results.append(_measure(fitted, part, place, objective))
+        if watcher:
+            watcher(
+                statistics.mean(result[objective] for result in results), number + 1, len(parts)
+            )
+    metrics: dict[str, float] = {}
+    for name in results[0]:
+        values = [result[name] for result in results]
+        metrics |= {name: statistics.mean(values), f"{name}_std": statistics.stdev(values)}
+    return metrics | {"epochs": fitted.epochs}
+
+
+def _watch(
+    watcher: Watcher, objective: str, latest: dict[str, float], done: int, total: int
+) -> None:
+    if objective in latest:
+        watcher(latest[objective], done, total)
+
+
+def _measure(fitted: Fitted, dataset: Dataset, place: Place, objective: str) -> dict[str, float]:
+    model = fitted.model.to(place.device)
+    with place.stopwatch.timing("validation"), workers(place.device):
+        if objective in CHEAP:
+            return measure(model, Batch.of(dataset.val, place.device), "val")
+        predictor = Predictor(model, Catalogue.of(dataset), place.device)
+        metrics = evaluate(predictor, dataset.val, "val").metrics
+    require(objective in metrics, f"sweep.objective: these ratings have no {objective}")
+    return {name: metrics[name] for name in (*CHEAP, objective)}
