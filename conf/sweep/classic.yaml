@@ -17,7 +17,7 @@ sweep:
     solver.l2_user: 0.01,0.1
     solver.l2_item: 0.01,0.1
   final:
-    - solver.epochs=40
+    - solver.epochs=20
 
 hydra:
   mode: MULTIRUN

@@ -172,7 +172,7 @@ def test_the_classic_grid():
     run = train("sweep=classic", *FILES, "model.rank=10", "solver.lr=0.6")
     table = board(run)
     assert len(table) == 4 and (table["val/rmse_std"] > 0).all() and (table.epochs == 10).all()
-    assert run.metrics["epochs"] == 40
+    assert run.metrics["epochs"] == 20
 
 
 @pytest.mark.parametrize("solver", ["gibbs", "autograd"])

@@ -34,7 +34,9 @@ def evaluate(predictor: Predictor, ratings: Ratings, prefix: str) -> Evaluation:
         metrics = whole.metrics
         if ratings.time is not None:
             timeless = Batch.of(ratings, predictor.device)._replace(time=None)
-            metrics[f"{prefix}/rmse_no_time"] = measure(predictor.model, timeless, "")["/rmse"]
+            metrics[f"{prefix}/rmse_no_time"] = measure(
+                predictor.model, timeless, "", log_loss=False
+            )["/rmse"]
         metrics |= {f"{prefix}/{k}": n for k, n in predictor.catalogue.unknown(ratings).items()}
         for name, rows in (("known", ~unknown), ("unknown", unknown)):
             if unknown.any() and rows.any():

@@ -11,6 +11,7 @@ from starcast.models.heads import Score
 from starcast.models.time_terms import Drift, Mood
 
 BIASES = ("user_bias", "item_bias", "year_bias", "genre_bias")
+CACHED_VALUES = 1 << 17  # gathered rows are multiplied while they are still in the CPU's cache
 
 
 class Uncertainty(nn.Module):
@@ -96,9 +97,20 @@ class Factorization(nn.Module):
         genres = self.item_genres[item].to(self.genre_bias.dtype) @ self.genre_bias
         return pad(self.year_bias, (0, 1)).index_select(0, self.item_year[item]) + genres
 
+    def taste(self, user: Tensor, item: Tensor) -> Tensor:
+        """p_u . q_i for each pair."""
+
+        def dot(user: Tensor, item: Tensor) -> Tensor:
+            p, q = self.user_factors.index_select(0, user), self.item_factors.index_select(0, item)
+            return p.mul_(q).sum(1)
+
+        if user.is_cuda or torch.is_grad_enabled():
+            return dot(user, item)
+        size = CACHED_VALUES // max(self.rank, 1)
+        return torch.cat(list(map(dot, user.split(size), item.split(size))))
+
     def forward(self, user: Tensor, item: Tensor, time: Tensor | None = None) -> Score:
-        p, q = self.user_factors.index_select(0, user), self.item_factors.index_select(0, item)
-        score = (p * q).sum(1) + self.user_bias.index_select(0, user)
+        score = self.taste(user, item) + self.user_bias.index_select(0, user)
         if len(item) < len(self.item_bias):
             score = score + self.item_bias.index_select(0, item) + self.content_bias(item)
         else:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
-from torch.special import log_ndtr, ndtri
+from torch.special import ndtri
 
 Function = Callable[[Tensor], Tensor]
 
@@ -17,6 +17,18 @@ class Link(NamedTuple):
     log_cdf: Function
     log_survival: Function
     quantile: Function
+
+
+def _normal_survival(x: Tensor) -> Tensor:
+    return torch.erfc(x / math.sqrt(2)) / 2
+
+
+def _normal_log_survival(x: Tensor) -> Tensor:
+    # Several times faster than log_ndtr. Where erfc would underflow, its series takes over.
+    far = x.clamp(min=12)
+    square = far * far
+    series = ((1 - (1 - 3 / square) / square) / far).log() - (square + math.log(2 * math.pi)) / 2
+    return torch.where(x > 12, series, _normal_survival(x.clamp(max=12)).log())
 
 
 def _hazard(x: Tensor) -> Tensor:
@@ -31,7 +43,7 @@ def _cloglog_log_cdf(x: Tensor) -> Tensor:
 LINKS = {
     "logit": Link(lambda x: torch.sigmoid(-x), logsigmoid, lambda x: logsigmoid(-x), torch.logit),
     "probit": Link(
-        lambda x: torch.erfc(x / math.sqrt(2)) / 2, log_ndtr, lambda x: log_ndtr(-x), ndtri
+        _normal_survival, lambda x: _normal_log_survival(-x), _normal_log_survival, ndtri
     ),
     "cloglog": Link(
         lambda x: torch.exp(-_hazard(x)),

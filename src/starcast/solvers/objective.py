@@ -21,7 +21,7 @@ from starcast.models.model import Batch
 from starcast.solvers.base import Problem
 from starcast.threads import parallel_map
 
-SAMPLE = 1 << 16
+SAMPLE = 1 << 14  # training ratings that the head is refitted on
 
 
 @dataclass

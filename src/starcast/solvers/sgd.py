@@ -27,6 +27,7 @@ from starcast.threads import parallel_map, pieces
 
 BIAS_RATE = 0.15  # relative to the factors'
 FACTOR_CURVATURE = 0.5  # a bound on the loss's along a factor, relative to that along a bias
+STABLE = 2.0  # the most that a step times a curvature may be
 TABLE_POINTS = 129
 TABLE_REACH = 8  # in standard units, as is the next
 MAX_SLOPE = 6
@@ -78,6 +79,7 @@ class Sgd(Solver):
         objective.randomize_factors(problem, scorer, counts, settings.init * self.unit**0.5)
         weight = (counts[1] > 0) / self.items.terms[:, BIAS_STEP].clamp(min=1e-9)
         self.content = objective.ContentBiases(scorer, weight)
+        self.steps = [side.terms[:, STEP].clone() for side in (self.users, self.items)]
         self.scorer = scorer
 
     def _side(
@@ -105,6 +107,12 @@ class Sgd(Solver):
     def step(self, epoch: int, index: int) -> None:
         self.items.terms[:, OFFSET] = self.scorer.content_bias()
         rates = (1 - epoch / self.epochs, 1 - (epoch + 1) / self.epochs)
+        # A rating's curvature along p is |q|^2, so steps have to shrink if the factors grow.
+        for own, other, step in zip(
+            (self.users, self.items), (self.items, self.users), self.steps, strict=True
+        ):
+            longest = torch.linalg.vector_norm(other.factors, dim=1).max()
+            own.terms[:, STEP] = step.minimum(STABLE * self.unit**2 / (rates[0] * longest**2))
         seed = self.problem.seed_for(2, epoch)
         self.kernel.sgd_pass(self.schedule, self.users, self.items, self._slopes(), rates, seed)
         self.content.split()

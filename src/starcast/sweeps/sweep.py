@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hydra.core.plugins import Plugins
-from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
@@ -17,14 +15,14 @@ from starcast.data.ratings import Dataset
 from starcast.errors import require
 from starcast.files import write_json
 from starcast.inference.output import write_table
-from starcast.sweeps.grid import Grid, Points
+from starcast.sweeps.grid import Grid
+from starcast.sweeps.launching import Launcher
 from starcast.sweeps.leaderboard import leaderboard
 from starcast.sweeps.space import Space
-from starcast.sweeps.trial import Shared, read_result, run_trial, sharing
+from starcast.sweeps.trial import Shared, read_result, sharing
 from starcast.training import run
-from starcast.training.config import quoted
 from starcast.training.processes import launched_as
-from starcast.training.settings import Settings, check
+from starcast.training.settings import check
 
 log = logging.getLogger("starcast")
 MARKER = "sweep.json"
@@ -57,16 +55,14 @@ def sweep(context: HydraContext, config: DictConfig, arguments: Sequence[str]) -
         all(len(part.val) for part in shared.parts),
         "a sweep needs validation rows: raise data.val_fraction, or set folds",
     )
-    config.out = str(folder)
-    launcher = Plugins.instance().instantiate_launcher(context, run_trial, config)
-    here = config.hydra.launcher._target_.endswith("BasicLauncher")
+    launcher = Launcher(context, config, space, folder)
     with run.claimed(folder, settings.resume, MARKER):
         _mark(folder, space, dataset)
         run.announce(settings, dataset, device, folder)
-        with sharing(folder, shared, on_disk=not here):
+        with sharing(folder, shared, on_disk=not launcher.local):
             for numbers in search.batches(folder):
-                for batch in [[number] for number in numbers] if here else [numbers]:
-                    _launch(launcher, space, {n: search.points[n] for n in batch}, folder, settings)
+                for number in launcher.run({n: search.points[n] for n in numbers}):
+                    _report(number, search.points[number], folder, settings.sweep.objective)
         del shared
 
         table = leaderboard(folder, search.points, settings.sweep)
@@ -90,21 +86,11 @@ def _mark(folder: Path, space: Space, dataset: Dataset) -> None:
     write_json(folder / MARKER, identity)
 
 
-def _launch(
-    launcher: Launcher, space: Space, points: Points, folder: Path, settings: Settings
-) -> None:
-    place = f"out={quoted(str(folder))}"
-    jobs = [[*space.overrides(point), place, f"sweep.trial={n}"] for n, point in points.items()]
-    for job in launcher.launch(jobs, next(iter(points))):
-        job.return_value  # noqa: B018 (raises what the trial raised)
-    objective = settings.sweep.objective
-    for number, point in points.items():
-        result = read_result(folder, number) or {}
-        outcome = (
-            f"{objective} {result[objective]:.4f}" if objective in result else result["status"]
-        )
-        values = (f"{k}={v:.3g}" if isinstance(v, float) else f"{k}={v}" for k, v in point.items())
-        log.info(f"Trial {number}: {result.get('error', outcome)}  {' '.join(values)}")
+def _report(number: int, point: dict[str, Any], folder: Path, objective: str) -> None:
+    result = read_result(folder, number) or {}
+    outcome = f"{objective} {result[objective]:.4f}" if objective in result else result["status"]
+    values = (f"{k}={v:.3g}" if isinstance(v, float) else f"{k}={v}" for k, v in point.items())
+    log.info(f"Trial {number}: {result.get('error', outcome)}  {' '.join(values)}")
 
 
 def _crown(config: DictConfig, number: int, dataset: Dataset, folder: Path) -> run.Run:

@@ -29,6 +29,10 @@ def open_study(folder: Path, settings: Settings) -> optuna.Study:
     storage = optuna.storages.RDBStorage(
         url.render_as_string(), {"connect_args": {"timeout": 60}}, skip_compatibility_check=True
     )
+    # A commit then survives a kill, though not a power cut, without waiting for the disk.
+    sqlalchemy.event.listen(
+        storage.engine, "checkout", lambda db, *_: db.execute("PRAGMA synchronous=OFF")
+    )
     return optuna.create_study(
         storage=storage,
         study_name="starcast",
@@ -87,7 +91,7 @@ class Tpe:
             seed = (self.settings.seed * 1_000_003 + len(self.points)) % 2**32
             with warnings.catch_warnings(action="ignore"):
                 study.sampler = optuna.samplers.TPESampler(
-                    seed=seed, multivariate=True, constant_liar=True
+                    seed=seed, multivariate=True, constant_liar=self.settings.sweep.jobs > 1
                 )
             trial = study.ask(self.space)
             self.points[trial.number] = trial.params

@@ -13,7 +13,7 @@ from starcast.models.model import Batch
 from starcast.solvers.base import Solver
 from starcast.training.stopwatch import Stopwatch
 
-CURVE_SAMPLE = 1 << 13  # the training curves are measured on this many ratings
+CURVE_SAMPLE = 1 << 12  # the training curves are measured on this many ratings
 
 
 class RatingModule(LightningModule):

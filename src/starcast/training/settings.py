@@ -143,6 +143,6 @@ def check(config: DictConfig) -> Settings:
 
 def _typed(schema: type[Section], values: Any, prefix: str) -> Section:
     try:
-        return OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), values))  # type: ignore[return-value]
+        return OmegaConf.to_object(OmegaConf.unsafe_merge(OmegaConf.structured(schema), values))  # type: ignore[return-value]
     except OmegaConfBaseException as error:
         raise StarcastError(f"{prefix}{error.full_key}: {str(error).splitlines()[0]}") from error

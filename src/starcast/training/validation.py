@@ -15,11 +15,11 @@ from starcast.inference.predictor import Catalogue, Predictor
 from starcast.models.model import Batch
 from starcast.threads import workers
 from starcast.training.fit import Fitted, Place, fit
-from starcast.training.module import CURVE_SAMPLE
 from starcast.training.settings import Settings
 
 # Told a value after so many of so many steps; raises to abandon the settings.
 Watcher = Callable[[float, int, int], None]
+FOLD_CURVE_ROWS = 1 << 15
 CHEAP = ("val/rmse", "val/mae", "val/nll")
 
 
@@ -45,16 +45,16 @@ def validate(
     if len(parts) == 1:
         watch = watcher and partial(_watch, watcher, objective)
         fitted = fit(settings, parts[0], place, logs, watch=watch)
-        return _measure(fitted, parts[0], place, objective) | {"epochs": fitted.epochs}
+        return _measure(fitted, parts[0], place, objective, True) | {"epochs": fitted.epochs}
 
     # Every fold runs the whole schedule: a best epoch for each would flatter the mean.
     results = []
     for number, part in enumerate(parts):
-        curves = part.val[:: -(-len(part.val) // CURVE_SAMPLE)] if number == 0 else part.val[:0]
+        curves = part.val[:: -(-len(part.val) // FOLD_CURVE_ROWS)] if number == 0 else part.val[:0]
         fitted = fit(
             settings, replace(part, val=curves), place, None if number else logs, keep_best=False
         )
-        results.append(_measure(fitted, part, place, objective))
+        results.append(_measure(fitted, part, place, objective, objective == "val/nll"))
         if watcher:
             watcher(
                 statistics.mean(result[objective] for result in results), number + 1, len(parts)
@@ -73,11 +73,13 @@ def _watch(
         watcher(latest[objective], done, total)
 
 
-def _measure(fitted: Fitted, dataset: Dataset, place: Place, objective: str) -> dict[str, float]:
+def _measure(
+    fitted: Fitted, dataset: Dataset, place: Place, objective: str, log_loss: bool
+) -> dict[str, float]:
     model = fitted.model.to(place.device)
     with place.stopwatch.timing("validation"), workers(place.device):
         if objective in CHEAP:
-            return measure(model, Batch.of(dataset.val, place.device), "val")
+            return measure(model, Batch.of(dataset.val, place.device), "val", log_loss)
         predictor = Predictor(model, Catalogue.of(dataset), place.device)
         metrics = evaluate(predictor, dataset.val, "val").metrics
     require(objective in metrics, f"sweep.objective: these ratings have no {objective}")
