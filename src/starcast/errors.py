@@ -1,8 +1,12 @@
-"""The one exception that users are meant to see."""
+"""The exceptions that users are meant to see."""
 
 
 class StarcastError(ValueError):
     """Bad input or a bad setting. The message names the cause, and needs no traceback."""
+
+
+class DivergenceError(StarcastError):
+    """Training ran away. A sweep records this apart from other failures."""
 
 
 def require(condition: object, message: str) -> None:

@@ -1,12 +1,13 @@
 import pytest
 import torch
 from backends import CARD, linux_only
-from helpers import FILES, parameters, planted, solved, train
+from helpers import FILES, parameters, planted, solved, solver_for, train
 
 import starcast
 from starcast import StarcastError, kernels
 from starcast.evaluation.metrics import measure
 from starcast.kernels import reference_sgd
+from starcast.kernels.interface import STEP
 from starcast.models.model import Batch
 from starcast.solvers import objective
 
@@ -79,6 +80,14 @@ def test_divergence_names_the_setting(solver, tmp_path):
             "out=run",
         )
     assert not (tmp_path / "run/model").exists()
+
+
+def test_steps_shrink_as_the_factors_grow():
+    planted()
+    solver = solver_for(*COMMON, "solver=sgd", "head=gaussian", "solver.lr=2")
+    solver.users.factors[:, :3] = 3
+    solver.step(0, 0)
+    assert solver.items.terms[:-1, STEP].max().item() == pytest.approx(2 / 27)
 
 
 def test_any_optimizer_takes_its_options():

@@ -1,4 +1,5 @@
 import json
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ OVERFIT = [*FILES, "solver=sgd", "solver.l2_user=0", "solver.l2_item=0", "solver
 
 def interrupted(monkeypatch, after_steps, *overrides):
     """Run until Ctrl-C, with a checkpoint after every epoch."""
-    step, calls = RatingModule.training_step, []
+    step, calls, handler = RatingModule.training_step, [], signal.getsignal(signal.SIGINT)
 
     def fragile(self, index):
         calls.append(index)
@@ -31,6 +32,7 @@ def interrupted(monkeypatch, after_steps, *overrides):
         patch.setattr(checkpoints, "WRITING_SHARE", 1e9)
         patch.setattr(RatingModule, "training_step", fragile)
         train(*overrides)
+    assert signal.getsignal(signal.SIGINT) == handler
 
 
 @each_solver
@@ -124,12 +126,15 @@ def test_a_run_never_overwrites_another():
     planted(users=50)
     overrides = [*FILES, *SHORT["sgd"], "out=run"]
     train(*overrides)
-    before = {path: path.read_bytes() for path in Path("run").rglob("*.*") if path.is_file()}
+    Path("config.yaml").write_text("someone: else")
+    before = {path: path.read_bytes() for path in Path().rglob("*.*") if path.is_file()}
     refusals = {
         "not empty.*resume=true": [],
         "model.rank=32, not 8": ["resume=true", "model.rank=8"],
         "other data": ["resume=true", "data.seed=1"],
-        "not empty": ["resume=true", "out=."],
+        "solver.epochs=6, not 5": ["resume=true", "solver.epochs=5"],
+        "refit=None, not all|other data": ["resume=true", "refit=all"],
+        "not empty: choose another out=$": ["resume=true", "out=."],
     }
     for message, more in refusals.items():
         with pytest.raises(StarcastError, match=message):

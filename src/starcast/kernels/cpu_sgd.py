@@ -34,7 +34,8 @@ def schedule(
     user: Tensor, item: Tensor, target: Tensor, counts: tuple[Tensor, Tensor], seed: int
 ) -> Schedule:
     """A counting sort by (user block, item block, user)."""
-    grid = MAX_GRID if len(user) > 1 << 22 else MAX_GRID // 2
+    # A finer grid feeds more threads, but loads each user more often.
+    grid = MAX_GRID if len(user) > 1 << 24 else MAX_GRID // 2
     per_user, per_item = (count.numpy() for count in counts)
     edges = np.searchsorted(per_user.cumsum(), np.arange(grid + 1) * len(user) / grid)
     edges[-1] = len(per_user)

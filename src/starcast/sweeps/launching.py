@@ -1,5 +1,6 @@
 """Running trials: in this process, or through the Hydra launcher that the user chose."""
 
+import gc
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ class Launcher:
         if self.local:
             for number, point in points.items():
                 run_trial(self._config_of(number, point))
+                gc.collect(1)  # Lightning's objects refer to each other, and to the model
                 yield number
             return
         launcher = Plugins.instance().instantiate_launcher(self.context, run_trial, self.config)

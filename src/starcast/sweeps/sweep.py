@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import yaml
 from hydra.types import HydraContext
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from starcast.data.ratings import Dataset
 from starcast.errors import require
@@ -103,12 +104,10 @@ def _crown(config: DictConfig, number: int, dataset: Dataset, folder: Path) -> r
     config.out, config.resume, config.folds = None, False, None
 
     path = folder / "winner.yaml"
-    before = OmegaConf.load(path) if path.exists() else None
+    before = yaml.safe_load(path.read_text()) if path.exists() else {}
     run.save_config(config, path)
-    after = OmegaConf.load(path)
-    if before and any(
-        before[key] != after[key] for key in ("model", "head", "solver", "seed", "refit")
-    ):  # type: ignore[index]
+    after = yaml.safe_load(path.read_text())
+    if any(before[key] != after[key] for key in before.keys() - {"trainer"}):
         for stale in ("checkpoints", "tensorboard"):  # of the winner before more trials were added
             shutil.rmtree(folder / stale, ignore_errors=True)
     log.info(

@@ -14,7 +14,7 @@ import torch
 from omegaconf import DictConfig, OmegaConf
 
 from starcast.data.ratings import Dataset
-from starcast.errors import StarcastError
+from starcast.errors import DivergenceError, StarcastError
 from starcast.files import replacing, write_json
 from starcast.solvers.base import World
 from starcast.training.building import check_compatible
@@ -77,7 +77,7 @@ def run_trial(config: DictConfig) -> None:
         work = partial(_validate, quiet, shared.parts, labels, folder)
         in_every_process(work, settings.trainer, turn=config.sweep.trial)
     except StarcastError as error:
-        status = "diverged" if "diverged" in str(error) else "failed"
+        status = "diverged" if isinstance(error, DivergenceError) else "failed"
         write_json(folder / RESULT, {"status": status, "error": str(error)})
 
 

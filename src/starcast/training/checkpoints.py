@@ -23,7 +23,8 @@ from starcast.training.settings import Settings
 
 # Checkpoints wait until writing them would take no more than this share of the time.
 WRITING_SHARE = 0.05
-_MAY_CHANGE = {"epochs", "sweeps", "patience", "kernels"}
+_MAY_CHANGE = {"patience", "kernels"}
+_MAY_GROW = {"solver.epochs", "solver.sweeps"}
 
 
 class AtomicIO(TorchCheckpointIO):
@@ -47,7 +48,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 def identity(settings: Settings) -> dict[str, Any]:
     """The settings that a resumed run must share with its checkpoint."""
     sections = {name: asdict(getattr(settings, name)) for name in ("model", "head", "solver")}
-    return {"seed": settings.seed} | {
+    return {"seed": settings.seed, "refit": settings.refit} | {
         f"{name}.{key}": value
         for name, section in sections.items()
         for key, value in section.items()
@@ -63,7 +64,8 @@ def require_resumable(path: Path, settings: Settings, fingerprint: str) -> None:
     )
     for key, value in identity(settings).items():
         before = checkpoint["settings"].get(key)
-        require(before == value, f"cannot resume {path}: it has {key}={before}, not {value}")
+        fits = before == value or (key in _MAY_GROW and before < value)
+        require(fits, f"cannot resume {path}: it has {key}={before}, not {value}")
 
 
 class Checkpoints(Callback):

@@ -1,6 +1,7 @@
 """One fit: a solver driven by Lightning's Trainer."""
 
 import logging
+import signal
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -137,12 +138,7 @@ def fit(
                 inference_mode=False,
             )
             last = checkpoints and checkpoints / "last.ckpt"
-            try:
-                trainer.fit(
-                    module, ckpt_path=last if last and last.exists() else None, weights_only=True
-                )
-            except SystemExit as error:  # how Lightning ends on Ctrl-C and on SIGTERM
-                raise KeyboardInterrupt from error
+            _run(trainer, module, last if last and last.exists() else None)
     kept = trainer.current_epoch
     if solver.overfits and keeper.best_state:
         module.load_state_dict(keeper.best_state)
@@ -152,6 +148,16 @@ def fit(
     vars(solver).clear()
     del module.val
     return Fitted(module.model, kept, module.kernels)
+
+
+def _run(trainer: Trainer, module: RatingModule, checkpoint: Path | None) -> None:
+    """On Ctrl-C or SIGTERM, Lightning exits and ignores Ctrl-C from then on. Undo both."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        trainer.fit(module, ckpt_path=checkpoint, weights_only=True)
+    except SystemExit as error:
+        signal.signal(signal.SIGINT, handler)
+        raise KeyboardInterrupt from error
 
 
 def _strategy(device: torch.device, world: World, fused: bool) -> Strategy:
@@ -165,7 +171,8 @@ _warm: set[str] = set()
 
 def _warm_up(settings: Settings, dataset: Dataset, device: torch.device) -> None:
     """Compile or load the kernels by stepping a miniature of the problem, once a process."""
-    key = repr((device, settings.solver.name, settings.head, settings.model.rank))
+    switches = {k: v if isinstance(v, str) else bool(v) for k, v in vars(settings.solver).items()}
+    key = repr((device, switches, settings.head, settings.model.rank, dataset.scale))
     if key in _warm or (settings.solver.name, device.type) == ("autograd", "cpu"):
         return
     solver = build_solver(settings, dataset.miniature(WARM_UP_RATINGS), device)

@@ -7,7 +7,7 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from starcast.errors import require
+from starcast.errors import DivergenceError
 from starcast.evaluation.metrics import RatingMetrics
 from starcast.models.model import Batch
 from starcast.solvers.base import Solver
@@ -61,10 +61,9 @@ class RatingModule(LightningModule):
             self.train_metrics.update(self.model, self.sample)
             self.latest = self.train_metrics.compute("train")
             finite = math.isfinite(sum(p.detach().sum() for p in self.model.parameters()))
-            require(
-                finite and self.latest["train/rmse"] <= self.hopeless_rmse,
-                f"training diverged in epoch {self.current_epoch + 1}: {self.solver.remedy}",
-            )
+            if not (finite and self.latest["train/rmse"] <= self.hopeless_rmse):
+                epoch = self.current_epoch + 1
+                raise DivergenceError(f"training diverged in epoch {epoch}: {self.solver.remedy}")
 
     def validation_step(self, index: int) -> None:
         if self.current_epoch >= min(self.solver.burn_in_epochs, self.solver.epochs - 1):

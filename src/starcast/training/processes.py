@@ -30,7 +30,8 @@ def launched_as(trainer: TrainerSettings) -> tuple[World, int] | None:
     for names in _LAUNCHERS:
         if all(name in os.environ for name in names):
             rank, local_rank, size = (int(os.environ[name]) for name in names)
-            if size > 1:
+            # Slurm also sets its variables for a lone process inside a larger allocation.
+            if size > 1 and (wanted > 1 or "RANK" in names):
                 require(
                     size == wanted,
                     f"{size} processes were launched, but trainer.devices x trainer.num_nodes "
@@ -59,7 +60,7 @@ def in_every_process(work: Work, trainer: TrainerSettings, turn: int = 0) -> Non
     try:
         torch.multiprocessing.spawn(_child, arguments, trainer.devices)
     except torch.multiprocessing.ProcessExitedException as error:
-        raise StarcastError(str(error) if errors.empty() else errors.get()) from error
+        raise (StarcastError(str(error)) if errors.empty() else errors.get()) from error
 
 
 def _child(
@@ -69,7 +70,7 @@ def _child(
     size: int,
     threads: int,
     port: int,
-    errors: "SimpleQueue[str]",
+    errors: "SimpleQueue[Exception]",
 ) -> None:
     from lightning.pytorch.utilities import rank_zero_only
 
@@ -79,7 +80,7 @@ def _child(
     try:
         _work(work, device, World(rank, size), rank, threads)
     except (StarcastError, OSError) as error:
-        errors.put(str(error))
+        errors.put(error)
         raise SystemExit(1) from error
 
 

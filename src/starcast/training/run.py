@@ -29,6 +29,7 @@ from starcast.training.processes import in_every_process, launched_as
 from starcast.training.settings import Settings, check, plain_config
 
 log = logging.getLogger("starcast")
+_HEADING = "# Starcast settings; reuse them with `starcast train from=FILE`."
 
 
 @dataclass(frozen=True)
@@ -63,11 +64,20 @@ def require_unused(folder: Path, resume: bool, marker: str) -> None:
     """A folder must be empty, or be resumed and hold the `marker` file of an earlier run."""
     require(not folder.is_file(), f"out={folder} is a file")
     if folder.exists() and any(path.name != ".lock" for path in folder.iterdir()):
-        found = next(
-            (name for name in ("sweep.json", "config.yaml") if (folder / name).exists()), None
-        )
-        advice = "choose another out=" + ", or add resume=true to continue it" * (found == marker)
-        require(found == marker and resume, f"{folder} is not empty: {advice}")
+        ours = _kind(folder) == marker
+        advice = "choose another out=" + ", or add resume=true to continue it" * ours
+        require(ours and resume, f"{folder} is not empty: {advice}")
+
+
+def _kind(folder: Path) -> str | None:
+    """The marker of the sweep or run in a folder, if it holds one that can be continued."""
+    if (folder / "sweep.json").exists():
+        return "sweep.json"
+    # Any project may have a config.yaml, and a model without checkpoints could only be replaced.
+    config = folder / "config.yaml"
+    ours = config.is_file() and config.read_bytes().startswith(_HEADING.encode())
+    whole = (folder / "checkpoints").exists() or not (folder / "model").exists()
+    return "config.yaml" if ours and whole else None
 
 
 def read_data(settings: Settings, device: torch.device) -> Dataset:
@@ -121,7 +131,7 @@ def finish(
 def save_config(config: DictConfig, path: Path) -> None:
     saved = {key: value for key, value in plain_config(config).items() if key != "sweep"}
     with replacing(path) as draft:
-        draft.write_text(yaml.safe_dump(saved, sort_keys=False))
+        draft.write_text(_HEADING + "\n" + yaml.safe_dump(saved, sort_keys=False))
 
 
 def _train(
