@@ -48,7 +48,7 @@ def _distribution(key: str, override: Override) -> distributions.BaseDistributio
         if isinstance(sweep, IntervalSweep):
             # Hydra makes both ends floats, unless they are cast by int(interval(...)).
             whole = isinstance(sweep.start, int)
-            kind = distributions.IntDistribution if whole else distributions.FloatDistribution
+            kind: Any = distributions.IntDistribution if whole else distributions.FloatDistribution
             return kind(sweep.start, sweep.end, log="log" in sweep.tags)
         if isinstance(sweep, RangeSweep) and isinstance(values := sweep.range(), range):
             return distributions.IntDistribution(values[0], values[-1], step=values.step)
