@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from benchmarking import data_overrides, parser, table, train_here
 
+EVERY_PART = ["solver.sweeps=80", "solver.user_drift=true"]
 NO_TIME = "solver.user_drift=false solver.item_drift=false solver.moods=[]"
 TIME = {
     "user drift": "solver.user_drift=false",
@@ -23,9 +24,7 @@ OTHERS = {
 
 def validate(root: Path, name: str, overrides: str, seeds: int) -> np.ndarray:
     runs = [
-        train_here(
-            *data_overrides(root, name), "solver.sweeps=80", f"seed={seed}", *overrides.split()
-        )
+        train_here(*data_overrides(root, name), *EVERY_PART, f"seed={seed}", *overrides.split())
         for seed in range(seeds)
     ]
     return np.mean([[run["val/rmse"], run["val/nll"]] for run in runs], 0)

@@ -8,7 +8,7 @@ rated_by: 256         # at most so many dimensions of "who rated what" in the pr
 side_features: true   # years, genres and user attributes in the prior means
 row_noise: true       # a noise level for each user and each item
 user_cutpoints: true
-user_drift: true      # these three only apply where the ratings have times
+user_drift: false     # these three only apply where the ratings have times
 item_drift: true
 moods: [86400, 600, 60]  # a user effect for each window of so many seconds
 

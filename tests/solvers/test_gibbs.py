@@ -219,6 +219,7 @@ def test_the_pytorch_reference_walks_the_same_chain_as_the_kernel():
         "model.rank=20",
         "head=gaussian",
         "solver.sweeps=6",
+        "solver.user_drift=true",
         "solver.sweeps_per_epoch=3",
     ]
     fused, plain = (solved(*brief, f"solver.kernels={name}").chain for name in ("numba", "torch"))

@@ -145,8 +145,9 @@ def draw_rows(
     curvature += tl.load(gram + k * block + k, first < stop, 0)
     gain = relaxation / curvature
     move = gain * gradient + tl.sqrt(gain * (2 - relaxation)) * tl.load(noise + at, real, 0)
+    later = tl.where(first < stop, k, 0)  # a row without ratings has no Gram matrix to read
     for j in tl.static_range(block - 1):
-        line = tl.load(gram + j * block + k, (first < stop) & (k > j), 0)
+        line = tl.load(gram + j * block + k, later > j, 0)
         move -= gain * line * tl.sum(tl.where(k == j, move, 0), 0)
     tl.store(own + at, p + move, real)
     tl.store(moved + row * block + k, move)
