@@ -132,7 +132,8 @@ def draw_rows(
     # The row's sums collect in its first piece, from where single lines can be read back.
     first, stop = tl.load(first_piece + row), tl.load(first_piece + row + 1)
     gram, cells = grams + first * block * block, k[:, None] * block + k[None, :]
-    gradient += tl.load(gradients + first * block + k, first < stop, 0)
+    rated = first + tl.zeros((block,), tl.int64) < stop
+    gradient += tl.load(gradients + first * block + k, rated, 0)
     if first + 1 < stop:
         summed, piece = tl.load(gram + cells), first + 1
         while piece < stop:
@@ -142,12 +143,11 @@ def draw_rows(
         tl.store(gram + cells, summed)
     tl.debug_barrier()
 
-    curvature += tl.load(gram + k * block + k, first < stop, 0)
+    curvature += tl.load(gram + k * block + k, rated, 0)
     gain = relaxation / curvature
     move = gain * gradient + tl.sqrt(gain * (2 - relaxation)) * tl.load(noise + at, real, 0)
-    later = tl.where(first < stop, k, 0)  # a row without ratings has no Gram matrix to read
     for j in tl.static_range(block - 1):
-        line = tl.load(gram + j * block + k, later > j, 0)
+        line = tl.load(gram + j * block + k, rated & (k > j), 0)
         move -= gain * line * tl.sum(tl.where(k == j, move, 0), 0)
     tl.store(own + at, p + move, real)
     tl.store(moved + row * block + k, move)
