@@ -58,5 +58,3 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.exit(f"starcast: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
-    if argv is None:
-        gc.freeze()  # nor need it be scanned again on the way out
