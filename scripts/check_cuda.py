@@ -70,7 +70,7 @@ def fits(common: list[str], data: Dataset, missed: list[str]) -> Iterator[list[o
             overrides = [*common, *case.split(), *[f"solver.kernels={kernels}"] * bool(kernels)]
             with scratch() as out:
                 metrics = starcast.train(*overrides, f"out={out}").metrics
-                predict = partial(starcast.load(out, "gpu").predict_indexed, data.train)
+                predict = partial(starcast.load(out, "gpu").trained.predict, data.train)
             if not metrics["test/rmse"] <= limit:
                 missed.append(f"{case} on {kernels} missed {limit}")
             speed = f"{len(data.train) / seconds(predict, 3) / 1e6:.0f}"

@@ -1,5 +1,8 @@
+import logging
 import os
+from contextlib import chdir
 
+import pandas as pd
 import pytest
 import torch
 from hypothesis import settings
@@ -12,8 +15,25 @@ settings.register_profile("quick", derandomize=True, max_examples=40, deadline=N
 settings.load_profile("quick")
 
 
+@pytest.fixture(scope="session")
+def study(tmp_path_factory):
+    """A folder of planted, timed ratings, and in `run` a finished Gibbs run on them."""
+    from helpers import FILES, SHORT, planted, train
+
+    with chdir(folder := tmp_path_factory.mktemp("study")):
+        ratings = planted(timed=True, items=400, density=0.15).drop(columns="score")
+        test = ratings.sample(frac=0.1, random_state=0)
+        ratings.drop(test.index).to_csv("ratings.csv", index=False)
+        stranger = test[:100].assign(user="stranger").drop_duplicates("item")
+        pd.concat([test, stranger]).to_csv("test.csv", index=False)
+        train(*FILES, *SHORT["gibbs"], "data.test_path=test.csv", "model.rank=4", "out=run")
+    return folder
+
+
 @pytest.fixture(autouse=True)
 def scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("STARCAST_CACHE", str(tmp_path / "cache"))
+    for name in ("handlers", "level", "propagate"):  # which the command sets
+        monkeypatch.setattr(log := logging.getLogger("starcast"), name, getattr(log, name))
     torch.manual_seed(0)

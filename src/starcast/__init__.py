@@ -3,19 +3,25 @@
 PyTorch and Lightning take seconds to import, so they are imported by the calls that need them.
 """
 
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from starcast.errors import StarcastError
 
 if TYPE_CHECKING:
-    from starcast.inference.predictor import Predictor
+    from starcast.data.table import Source
+    from starcast.inference.description import ScorerFactory
+    from starcast.predictor import Predictor
     from starcast.training.run import Run
 
-__all__ = ["StarcastError", "load", "train"]
+__all__ = ["StarcastError", "export", "fit", "load", "train"]
 
 
-def train(*overrides: str) -> "Run":
+def train(*overrides: str) -> Run:
     """Do what `starcast train` does with these words, such as "data=ml-100k" or "-m"."""
     from starcast.training.entry import launch
 
@@ -24,8 +30,62 @@ def train(*overrides: str) -> "Run":
     return run
 
 
-def load(path: str | PathLike[str], device: str = "auto") -> "Predictor":
-    """Open a run folder or a model folder, on "cpu" or "gpu"; "auto" takes a GPU if it can."""
-    from starcast.inference.store import load_model
+def fit(
+    ratings: Source,
+    items: Source | None = None,
+    users: Source | None = None,
+    *,
+    rank: int | None = None,
+    solver: str | None = None,
+    head: str | None = None,
+    scale: Sequence[float] | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    scorer: ScorerFactory | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Predictor:
+    """Train on all these ratings, in memory: nothing is held out and nothing is written.
 
-    return load_model(path, device)
+    What is left as None has its default under `starcast train`. `settings` takes any other key of
+    that command, as in {"solver.sweeps": 50}. `scorer(user_rows, item_rows)` makes your own module.
+    """
+    from starcast.predictor import Predictor
+    from starcast.training.direct import fit_tables
+
+    named = {
+        "model.rank": rank,
+        "solver": solver or ("autograd" if scorer else None),
+        "head": head,
+        "data.scale": None if scale is None else [float(value) for value in scale],
+        "seed": seed,
+        "trainer.accelerator": device,
+    }
+    chosen = {key: value for key, value in named.items() if value is not None}
+    sources = {"ratings": ratings, "items": items, "users": users}
+    return Predictor(fit_tables(sources, chosen | dict(settings or {}), scorer))
+
+
+def load(
+    path: str | PathLike[str], device: str = "auto", scorer: ScorerFactory | None = None
+) -> Predictor:
+    """Open a run folder or a model folder, on "cpu" or "gpu"; "auto" takes a GPU if it can.
+
+    A model with a scorer of your own needs the same `scorer` as it was fitted with.
+    """
+    from starcast.devices import choose_device
+    from starcast.inference.store import load_model
+    from starcast.predictor import Predictor
+
+    return Predictor(load_model(Path(path).expanduser(), choose_device(device, "device"), scorer))
+
+
+def export(
+    source: str | PathLike[str],
+    folder: str | PathLike[str],
+    format: str = "model",
+    with_history: bool = False,
+) -> None:
+    """Write a checkpoint, run or model to a new folder, as a "model", "onnx" or "parquet"."""
+    from starcast.inference import exporting
+
+    exporting.export(Path(source).expanduser(), Path(folder).expanduser(), format, with_history)

@@ -3,7 +3,7 @@
 import json
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -30,7 +30,21 @@ def write_json(path: Path, value: Any) -> None:
         draft.write_text(json.dumps(value, indent=2) + "\n")
 
 
-def require_distinct(output: Path | None, source: Path) -> None:
-    """Refuse an output that is the input, or a folder."""
-    require(not output or output.resolve() != source.resolve(), f"-o would overwrite {source}")
-    require(not output or not output.is_dir(), f"-o {output} is a folder")
+def require_distinct(output: Path | None, model: Path, *inputs: Path | None) -> None:
+    """Refuse an output that is a folder, an input, or a file of the model."""
+    if output is None or not output.exists():
+        return
+    require(not output.is_dir(), f"-o {output} is a folder")
+    folder = model / "model" if (model / "model").is_dir() else model
+    own = [*folder.glob("model.json"), *folder.glob("*.safetensors")]
+    for source in (*inputs, *own, folder / "users.parquet", folder / "items.parquet"):
+        same = source and source.exists() and output.samefile(source)
+        require(not same, f"-o would overwrite {source}")
+
+
+def require_free(folder: Path, replaceable: Collection[str] = ()) -> None:
+    """Refuse to write a folder over anything but these files."""
+    require(not folder.is_file(), f"{folder} is a file")
+    taken = folder.is_dir() and any(path.name not in replaceable for path in folder.iterdir())
+    require(not taken, f"{folder} is not empty: choose another folder")
+    require(folder.resolve() != Path.cwd(), "choose a folder other than the current one")

@@ -59,7 +59,7 @@ def test_the_python_examples_in_the_docs_run(capsys):
         path.read_text() for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
     )
     examples = re.findall(r"```python\n(.*?)```", pages, re.DOTALL)
-    assert len(examples) >= 2
+    assert len(examples) >= 3
     for example in examples:
         exec(example, {})
     assert "{'unknown_users': 1, 'unknown_items': 0}" in capsys.readouterr().out

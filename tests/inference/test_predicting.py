@@ -1,5 +1,3 @@
-import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +8,6 @@ import pytest
 from helpers import SHORT, train
 
 import starcast
-from starcast import StarcastError
 from starcast.cli.main import main
 
 
@@ -72,25 +69,8 @@ def test_bad_input_loses_nothing(model, text, output, message):
     assert (Path("pairs.csv").read_text(), Path("out.csv").read_text()) == (text, "earlier")
 
 
-@pytest.mark.parametrize("name", ["model.json", "parameters.safetensors", "items.parquet"])
-def test_a_damaged_model_is_refused_by_name(model, name):
-    file = shutil.copytree(model, Path("copy")) / name
-    file.write_bytes(file.read_bytes()[:-20])
-    with pytest.raises(StarcastError, match=f"{name} is damaged"):
-        starcast.load("copy")
-
-
-@pytest.mark.parametrize(
-    ("version", "message"), [(2, "upgrade Starcast"), (None, "not written by")]
-)
-def test_a_newer_or_foreign_model_is_refused(model, version, message):
-    file = shutil.copytree(model, Path("copy")) / "model.json"
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"starcast_format": version}))
-    with pytest.raises(StarcastError, match=message):
-        starcast.load("copy")
-
-
 def test_predicting_imports_no_training_library(model):
-    code = f"import sys, starcast.cli.predict; starcast.load({str(model)!r}); print(*sys.modules)"
+    use = f"starcast.load({str(model)!r}).recommend(1)"
+    code = f"import sys, starcast.cli.using; {use}; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"lightning", "hydra", "numba", "torchmetrics"} & set(modules)

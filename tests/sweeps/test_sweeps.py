@@ -59,7 +59,7 @@ def test_a_grid_ends_with_a_leaderboard_and_a_usable_winner(monkeypatch, ratings
         assert log.Scalars("final/val_rmse")[0].value == pytest.approx(row["val/rmse"])
         assert len(log.Scalars("val/rmse")) == 6
 
-    fitted_on = sum(starcast.load(run.folder).catalogue.users["ratings"].to_pylist())
+    fitted_on = sum(starcast.load(run.folder).trained.catalogue.users["ratings"].to_pylist())
     assert fitted_on + run.metrics["test/count"] == len(ratings)
     again = train(f"from={run.folder}/winner.yaml")
     assert_identical(run, again)

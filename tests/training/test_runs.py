@@ -44,7 +44,7 @@ def test_a_run_folder_and_its_metrics_describe_the_saved_model(solver):
     run = train(*FILES, *SHORT[solver], "data.test_path=test.csv", "out=my run (é)")
     folder, metrics = Path("my run (é)"), run.metrics
     assert json.loads((folder / "metrics.json").read_text()) == metrics
-    assert {p.name for p in (folder / "checkpoints").iterdir()} == {"best.ckpt", "last.ckpt"}
+    assert {p.name for p in folder.glob("checkpoints/*.ckpt")} == {"best.ckpt", "last.ckpt"}
     assert f"name: {solver}" in (folder / "config.yaml").read_text()
 
     result = starcast.load(folder / "model").predict("test.csv", probabilities=True)

@@ -7,6 +7,7 @@ from starcast.errors import StarcastError, require
 
 _USERS = "user customer reviewer member reader viewer account person"
 _ITEMS = "item movie film product book show anime game business track song joke"
+_RATINGS = "yourrating myrating userrating rating ratings stars score overall bookrating"
 
 
 def _id_names(stems: str) -> list[str]:
@@ -17,8 +18,17 @@ def _id_names(stems: str) -> list[str]:
 NAMES = {
     "user": [*_id_names(_USERS), "uid", "username"],
     "item": [*_id_names(_ITEMS), "iid", "asin", "isbn", "sku"],
-    "rating": ["rating", "ratings", "stars", "score", "overall", "bookrating", "rate", "value"],
-    "time": ["timestamp", "time", "datetime", "date", "ts", "ratedat", "unixreviewtime"],
+    "rating": [*_RATINGS.split(), "rate", "value"],
+    "time": [
+        "timestamp",
+        "time",
+        "datetime",
+        "date",
+        "ts",
+        "ratedat",
+        "daterated",
+        "unixreviewtime",
+    ],
     "title": ["title", "movietitle", "booktitle", "name"],
     "year": ["year", "releaseyear", "releasedate", "yearofpublication"],
     "genres": ["genres", "genre", "categories", "category"],
@@ -28,7 +38,7 @@ _KNOWN = {name for names in NAMES.values() for name in names}
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 
 
-def _plain(name: str) -> str:
+def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
@@ -36,7 +46,7 @@ def is_header(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     """A header holds no number, and either a known name or text above a column of numbers."""
     if any(_NUMBER.fullmatch(cell) for cell in row):
         return False
-    if any(_plain(cell) in _KNOWN for cell in row):
+    if any(plain(cell) in _KNOWN for cell in row):
         return True
     return any(
         name and all(_NUMBER.fullmatch(cell) for cell in cells)
@@ -46,8 +56,8 @@ def is_header(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
 
 def find(header: Sequence[str], role: str) -> int | None:
     """The column with the most usual name for a role, if there is one."""
-    plain = [_plain(name) for name in header]
-    return next((plain.index(name) for name in NAMES[role] if name in plain), None)
+    names = [plain(name) for name in header]
+    return next((names.index(name) for name in NAMES[role] if name in names), None)
 
 
 def locate(
@@ -85,7 +95,7 @@ def locate(
 
 
 def _chosen(name: str, header: Sequence[str] | None, width: int, role: str, key: str | int) -> int:
-    options = range(1, width + 1) if isinstance(key, int) else [_plain(h) for h in header or []]
-    wanted = key if isinstance(key, int) else _plain(key)
+    options = range(1, width + 1) if isinstance(key, int) else [plain(h) for h in header or []]
+    wanted = key if isinstance(key, int) else plain(key)
     require(wanted in options, f"data.columns.{role}: {name} has no column {key!r}")
     return list(options).index(wanted)

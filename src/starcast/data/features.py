@@ -15,7 +15,7 @@ MAX_GENRES = 256
 MAX_CATEGORIES = 64
 _NO_GENRE = {*MISSING, "(no genres listed)", "unknown"}
 _YEAR = r"(1[5-9]\d\d|20\d\d)"
-_YEAR_IN_TITLE = re.compile(rf"\({_YEAR}(?:[-\u2013]\d{{0,4}} ?)?\)")
+YEAR_IN_TITLE = re.compile(rf"\({_YEAR}(?:[-\u2013]\d{{0,4}} ?)?\)")
 _YEAR_IN_CELL = re.compile(rf"(?<!\d){_YEAR}(?!\d)")
 
 
@@ -35,6 +35,11 @@ class UserFeatures:
     """One float32 block [user rows, columns] for each attribute; zeros where it is missing."""
 
     blocks: list[np.ndarray] = field(default_factory=list)
+
+
+def year_in(cell: str) -> int | None:
+    """The year in a cell such as 1999 or 31-Mar-1999."""
+    return int(found[-1]) if (found := _YEAR_IN_CELL.findall(cell)) else None
 
 
 def id_column(table: Table, role: str) -> int:
@@ -63,7 +68,7 @@ def item_features(table: Table | None, ids: pa.Array) -> ItemFeatures:
         titles, dates, genres = (_aligned(table, "item", column, ids) for column in columns)
 
     found = [
-        _YEAR_IN_CELL.findall(date) or _YEAR_IN_TITLE.findall(title)
+        _YEAR_IN_CELL.findall(date) or YEAR_IN_TITLE.findall(title)
         for title, date in zip(titles, dates, strict=True)
     ]
     years = sorted({int(matches[-1]) for matches in found if matches})

@@ -68,8 +68,10 @@ def build_dataset(
         notes.append(f"Dropped {len(read) - len(ratings):,} earlier ratings of pairs rated again")
 
     rng = np.random.default_rng(settings.seed)
+    strangers = user_ids[:0]
     if raw_test:
         test = raw_test.require_on(scale, _RESCALE).indexed(user_ids, item_ids)
+        strangers = raw_test.as_given("user").filter(test.user == len(user_ids))
         notes.append(raw_test.describe())
         if (shared := _shared(ratings, test)) is not None:
             ratings = ratings[~shared]
@@ -81,7 +83,9 @@ def build_dataset(
 
     users = user_features(tables.get("users"), user_ids)
     items = item_features(tables.get("items"), item_ids)
-    return Dataset(train, val, test, scale, user_ids, item_ids, users, items, tuple(notes))
+    return Dataset(
+        train, val, test, scale, user_ids, item_ids, users, items, strangers, tuple(notes)
+    )
 
 
 def _rated_rows(table: Table, settings: DataSettings) -> RawRows:

@@ -11,6 +11,23 @@ from starcast.data.features import ItemFeatures, UserFeatures
 from starcast.data.scale import Scale
 
 
+def gather(table: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """`table[index]` for a vector of numbers, without a 64-bit copy of the indices."""
+    if len(index) < 1 << 14:
+        return table[index]
+    found = np.empty(len(index), table.dtype)
+    for start in range(0, len(index), 1 << 14):
+        part = slice(start, start + (1 << 14))
+        table.take(index[part], out=found[part], mode="wrap")
+    return found
+
+
+def tally(index: np.ndarray, size: int) -> np.ndarray:
+    """`bincount`, without its 64-bit copy of the whole input."""
+    pieces = np.array_split(index, len(index) // max(1 << 18, 4 * size) + 1)
+    return sum((np.bincount(piece, minlength=size) for piece in pieces), np.zeros(size, np.int64))
+
+
 @dataclass(frozen=True)
 class Ratings:
     """Parallel arrays: int32 indices, float32 ratings and, where known, float64 seconds."""
@@ -65,6 +82,7 @@ class Dataset:
     item_ids: pa.Array
     users: UserFeatures
     items: ItemFeatures
+    strangers: pa.Array  # the id in each test row whose user is unknown
     notes: tuple[str, ...] = ()
 
     @property

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from starcast.data.columns import locate
-from starcast.data.ratings import Ratings
+from starcast.data.ratings import Ratings, gather
 from starcast.data.scale import Scale
 from starcast.data.table import Table
 from starcast.data.values import index_of, read_ratings, read_times
@@ -74,7 +74,7 @@ class RawRows:
     def indexed(self, user_ids: pa.Array, item_ids: pa.Array) -> Ratings:
         """The kept rows, with indices into these vocabularies."""
         user, item = (
-            index_of(values, ids)[codes]
+            gather(index_of(values, ids), codes)
             for (codes, values), ids in zip(self.text.values(), (user_ids, item_ids), strict=True)
         )
         ratings = Ratings(user, item, self.rating, self.time)

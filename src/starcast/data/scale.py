@@ -28,9 +28,23 @@ class Scale:
     def values(self) -> np.ndarray:
         return np.linspace(self.low, self.high, self.levels)
 
+    @property
+    def liked(self) -> float:
+        """The least rating that counts as high: three quarters up the scale, so 4 of 5 stars."""
+        if not self.levels:
+            return self.low + 0.75 * (self.high - self.low)
+        return self.low + self.step * -(-3 * (self.levels - 1) // 4)
+
     def __str__(self) -> str:
         steps = f"in steps of {self.step:g}" if self.levels else "(continuous)"
         return f"{self.low:g} to {self.high:g} {steps}"
+
+    def moved_from(self, other: "Scale", ratings: np.ndarray) -> np.ndarray:
+        """Ratings on another scale, stretched to this one and rounded to its nearest level."""
+        share = (ratings - other.low) / (other.high - other.low)
+        if self.levels:
+            share = np.floor(share * (self.levels - 1) + 0.5) / (self.levels - 1)
+        return (self.low + share * (self.high - self.low)).astype(np.float32)
 
     def holds(self, ratings: np.ndarray) -> np.ndarray:
         """Which ratings lie on the scale."""
@@ -40,17 +54,17 @@ class Scale:
         return np.abs(position - position.round().clip(0, self.levels - 1)) <= _TOLERANCE
 
 
-def stated_scale(setting: Sequence[float]) -> Scale:
+def stated_scale(setting: Sequence[float], name: str = "data.scale") -> Scale:
     """The scale given as [low, high] or [low, high, step]."""
-    usage = f"data.scale must be [low,high] or [low,high,step], not {setting}"
+    usage = f"{name} must be [low,high] or [low,high,step], not {setting}"
     require(len(setting) in (2, 3) and -np.inf < setting[0] < setting[1] < np.inf, usage)
     low, high, *step = map(float, setting)
     if not step:
         return Scale(low, high)
     require(0 < step[0] <= high - low, usage)
     steps = (high - low) / step[0]
-    require(abs(steps - round(steps)) <= _TOLERANCE, f"data.scale: {step[0]} does not divide it")
-    require(steps < MAX_LEVELS, f"data.scale has over {MAX_LEVELS} levels; leave out the step")
+    require(abs(steps - round(steps)) <= _TOLERANCE, f"{name}: {step[0]} does not divide it")
+    require(steps < MAX_LEVELS, f"{name} has over {MAX_LEVELS} levels; leave out the step")
     return Scale(low, high, round(steps) + 1)
 
 

@@ -8,8 +8,9 @@ import zipfile
 import zlib
 from collections import Counter
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import charset_normalizer
 import numpy as np
@@ -23,6 +24,7 @@ from starcast.data.columns import is_header
 from starcast.errors import StarcastError, require
 
 File = Path | zipfile.Path
+Source: TypeAlias = pd.DataFrame | str | PathLike[str]
 
 DELIMITERS = ("::", "\t", ";", ",", "|", " ")
 SAMPLE_LINES = 100
@@ -90,6 +92,17 @@ def from_frame(frame: pd.DataFrame) -> Table:
     return Table("the DataFrame", columns, [str(name) for name in frame.columns])
 
 
+def table_of(
+    source: Source, min_columns: int, delimiter: str | None = None, encoding: str | None = None
+) -> Table:
+    if isinstance(source, pd.DataFrame):
+        return from_frame(source)
+    require(
+        isinstance(source, str | PathLike), f"expected a DataFrame or a path, not {type(source)}"
+    )
+    return read_table(Path(source).expanduser(), min_columns, delimiter, encoding)
+
+
 def read_table(
     file: File, min_columns: int, delimiter: str | None = None, encoding: str | None = None
 ) -> Table:
@@ -140,8 +153,10 @@ def _layout(name: str, lines: list[str], min_columns: int, given: str | None) ->
         widths = Counter(len(_split(line, delimiter)) for line in lines if line.strip())
         found += [(n, delimiter, w) for w, n in widths.most_common() if w >= min_columns][:1]
     require(found, f"{name}, line 1: expected {min_columns} or more columns in {lines[0][:60]!r}")
-    # Spaces also occur inside cells, so they only win by a wide margin.
-    return max(found, key=lambda f: f[0] / 2 if f[1] == " " else f[0])[1:]
+    # Spaces also occur inside cells, so they only win by a wide margin. So does no delimiter.
+    worded = any(re.search(r"[^\W\d] .*[(a-z]", line) for line in lines[1:] or lines)
+    single = 0.6 if worded else 0.4
+    return max(found, key=lambda f: f[0] * (single if f[2] == 1 else 0.5 if f[1] == " " else 1))[1:]
 
 
 def _parse(name: str, raw: bytes, min_columns: int, delimiter: str | None) -> Table:
@@ -150,7 +165,9 @@ def _parse(name: str, raw: bytes, min_columns: int, delimiter: str | None) -> Ta
     require(any(line.strip() for line in lines), f"{name} is empty")
     delimiter, width = _layout(name, lines, min_columns, delimiter)
     rows = [[cell.strip() for cell in _split(line, delimiter)] for line in lines]
-    full = [n for n, row in enumerate(rows) if len(row) == width and sum(map(bool, row)) > 1]
+    full = [
+        n for n, row in enumerate(rows) if len(row) == width and sum(map(bool, row)) > (width > 1)
+    ]
 
     # Lines above a header are a title. Without a header they may be damaged data, and must parse.
     header, skip = None, 0

@@ -17,6 +17,10 @@ _LATEST_SECONDS = 1e11  # the year 5138: anything larger counts in a finer unit
 
 def index_of(ids: pa.Array, vocabulary: pa.Array) -> np.ndarray:
     """Each id's index; an unknown id gets `len(vocabulary)`."""
+    if len(ids) * 8 < len(vocabulary):  # then hashing the vocabulary would be most of the work
+        rows = pc.indices_nonzero(pc.is_in(vocabulary, ids)).to_numpy().astype(np.int32)
+        found = pc.index_in(ids, vocabulary.take(rows)).fill_null(len(rows)).to_numpy()
+        return np.append(rows, np.int32(len(vocabulary)))[found]
     return pc.index_in(ids, vocabulary).fill_null(len(vocabulary)).to_numpy()
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from starcast.data.ratings import Ratings
 from starcast.evaluation.concordance import concordant_fraction
 from starcast.evaluation.metrics import RatingMetrics, measure
-from starcast.inference.predictor import Predictor
+from starcast.inference.catalogue import Catalogue
 from starcast.models.model import Batch, RatingModel
 from starcast.threads import workers
 
@@ -26,27 +26,29 @@ class Evaluation:
     reliability: np.ndarray | None
 
 
-def evaluate(predictor: Predictor, ratings: Ratings, prefix: str) -> Evaluation:
-    unknown_user, unknown_item = (count == 0 for count in predictor.catalogue.counts(ratings))
+def evaluate(model: RatingModel, catalogue: Catalogue, ratings: Ratings, prefix: str) -> Evaluation:
+    unknown_user, unknown_item = (count == 0 for count in catalogue.counts(ratings))
     unknown = unknown_user | unknown_item
-    with workers(predictor.device):
-        whole = _evaluate(predictor, ratings, prefix)
+    with workers(model.device):
+        whole = _evaluate(model, catalogue, ratings, prefix)
         metrics = whole.metrics
         if ratings.time is not None:
-            timeless = Batch.of(ratings, predictor.device)._replace(time=None)
-            metrics[f"{prefix}/rmse_no_time"] = measure(
-                predictor.model, timeless, "", log_loss=False
-            )["/rmse"]
-        metrics |= {f"{prefix}/{k}": n for k, n in predictor.catalogue.unknown(ratings).items()}
+            timeless = Batch.of(ratings, model.device)._replace(time=None)
+            metrics[f"{prefix}/rmse_no_time"] = measure(model, timeless, "", log_loss=False)[
+                "/rmse"
+            ]
+        metrics |= {f"{prefix}/{k}": n for k, n in catalogue.unknown(ratings).items()}
         for name, rows in (("known", ~unknown), ("unknown", unknown)):
             if unknown.any() and rows.any():
-                metrics |= _evaluate(predictor, ratings[rows], f"{prefix}/{name}").metrics
+                metrics |= _evaluate(model, catalogue, ratings[rows], f"{prefix}/{name}").metrics
     return whole
 
 
-def _evaluate(predictor: Predictor, ratings: Ratings, prefix: str) -> Evaluation:
-    model, batch = predictor.model, Batch.of(ratings, predictor.device)
-    basic = RatingMetrics().to(predictor.device)
+def _evaluate(
+    model: RatingModel, catalogue: Catalogue, ratings: Ratings, prefix: str
+) -> Evaluation:
+    batch = Batch.of(ratings, model.device)
+    basic = RatingMetrics().to(model.device)
     prediction = basic.update(model, batch).cpu().numpy()
     metrics, reliability = basic.compute(prefix), None
     if model.head.scale.levels:
@@ -55,7 +57,7 @@ def _evaluate(predictor: Predictor, ratings: Ratings, prefix: str) -> Evaluation
         metrics[f"{prefix}/rps"] = float(squares / decisions)
         metrics[f"{prefix}/ece"] = float(np.abs(reliability[1] - reliability[2]).sum() / decisions)
     # Users outside the vocabulary share one index, but are not one person.
-    own = ratings.user < len(predictor.catalogue.users)
+    own = ratings.user < len(catalogue.users)
     concordant = concordant_fraction(ratings.user[own], ratings.rating[own], prediction[own])
     if concordant is not None:
         metrics[f"{prefix}/fcp"] = concordant

@@ -11,19 +11,37 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from starcast.files import replacing
+from starcast.messages import CONTROL
 
+ALIGNED_ROWS = 1000
 # What a spreadsheet would run. Plain ids such as -7, @name or -3aX_b are left as they are.
 _FORMULA = r"^(=|[-+@].*[^\pL\pN_.-])"
 
 
 def write_table(frame: pd.DataFrame, path: Path | None) -> None:
-    """Write Parquet if the name says so, else CSV; with no path, CSV to standard output."""
-    table = pa.Table.from_pandas(frame, preserve_index=False)
+    """Write Parquet if the name says so, else CSV; with no path, to standard output."""
     if path is None:
-        _write_csv(table, sys.stdout.buffer)
+        _show(frame)
         return
+    table = pa.Table.from_pandas(frame, preserve_index=False)
     with replacing(path) as draft, draft.open("wb") as file:
         (pyarrow.parquet.write_table if path.suffix == ".parquet" else _write_csv)(table, file)
+
+
+def _show(frame: pd.DataFrame) -> None:
+    """CSV, or aligned columns if a short table goes to a terminal."""
+    texts = [name for name in frame if pd.api.types.is_string_dtype(frame[name])]
+    frame = frame.assign(**{n: frame[n].str.replace(CONTROL, "\ufffd", regex=True) for n in texts})
+    if sys.stdout.isatty() and 0 < len(frame) <= ALIGNED_ROWS:
+        left = {name: f"{{:<{frame[name].str.len().max()}}}".format for name in texts}
+        print(
+            frame.to_string(
+                index=False, float_format="{:.3f}".format, formatters=left, justify="left"
+            )
+        )
+    else:
+        sys.stdout.flush()
+        _write_csv(pa.Table.from_pandas(frame, preserve_index=False), sys.stdout.buffer)
 
 
 def _write_csv(table: pa.Table, file: BinaryIO) -> None:

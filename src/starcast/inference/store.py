@@ -1,11 +1,12 @@
 """The model folder: safetensors, JSON and Parquet. Opening one runs no code from it."""
 
 import json
-from dataclasses import asdict
-from os import PathLike
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import safetensors
@@ -13,83 +14,109 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from starcast.data.scale import Scale
-from starcast.devices import choose_device, enough_memory
+from starcast.data.history import History, Lists
+from starcast.devices import enough_memory
 from starcast.errors import StarcastError, require
 from starcast.files import replacing
-from starcast.inference.predictor import Catalogue, Predictor
-from starcast.models.factorization import Factorization
-from starcast.models.heads import GaussianHead, Head, OrdinalHead
-from starcast.models.model import RatingModel
+from starcast.inference.catalogue import Catalogue
+from starcast.inference.description import (
+    ScorerFactory,
+    describe,
+    rebuild,
+    require_readable,
+    section,
+)
+from starcast.inference.trained import Trained
+from starcast.models.watching import Watching
 
-FORMAT = 1
-_DAMAGE = (OSError, LookupError, TypeError, ValueError, RuntimeError, safetensors.SafetensorError)
-
-
-def describe(model: RatingModel, catalogue: Catalogue) -> dict[str, Any]:
-    """The contents of model.json: all that rebuilding needs besides tensors and ids."""
-    return {
-        "starcast_format": FORMAT,
-        "scorer": "factorization",
-        "head": "ordinal" if isinstance(model.head, OrdinalHead) else "gaussian",
-        "link": model.head.link,
-        "scale": asdict(model.head.scale),
-        "years": catalogue.years,
-        "genres": catalogue.genres,
-    }
+DESCRIPTION, HISTORY = "model.json", "history.safetensors"
+FILES = ("parameters.safetensors", "users.parquet", "items.parquet", HISTORY)
+_DAMAGE = (OSError, LookupError, TypeError, ValueError, RuntimeError, AttributeError)
 
 
-def require_readable(description: Any, path: Path) -> None:
-    """Refuse what Starcast did not write, or a later Starcast did."""
-    version = description.get("starcast_format") if isinstance(description, dict) else None
-    require(isinstance(version, int), f"{path} was not written by Starcast")
-    require(version == FORMAT, f"{path} has format {version}, not {FORMAT}; upgrade Starcast")
-
-
-def rebuild(description: dict[str, Any], state: dict[str, Tensor]) -> RatingModel:
-    """The model with this description and `state_dict`."""
-    scale = Scale(**description["scale"])
-    head: Head = GaussianHead(scale)
-    if description["head"] == "ordinal":
-        head = OrdinalHead(scale, description["link"])
-        head.user_cutpoints = state.get("head.user_cutpoints")
-    own = {k.removeprefix("scorer."): v for k, v in state.items() if k.startswith("scorer.")}
-    model = RatingModel(Factorization.shaped_like(own), head)
-    model.load_state_dict(state, assign=True)
-    return model.requires_grad_(False)
-
-
-def save_model(folder: Path, model: RatingModel, catalogue: Catalogue) -> None:
-    state = {key: value.cpu().contiguous() for key, value in model.state_dict().items()}
-    with replacing(folder) as draft:
-        draft.mkdir()
-        (draft / "model.json").write_text(json.dumps(describe(model, catalogue), indent=2))
-        (draft / "parameters.safetensors").write_bytes(safetensors.torch.save(state))
-        pq.write_table(catalogue.users, draft / "users.parquet")
-        pq.write_table(catalogue.items, draft / "items.parquet")
-
-
-def load_model(path: str | PathLike[str], device: str | torch.device = "auto") -> Predictor:
-    root = Path(path).expanduser()
-    folder = root / "model" if (root / "model").is_dir() else root
-    file = folder / "model.json"
-    require(file.is_file(), f"{root} is neither a model folder nor a finished run")
+@contextmanager
+def reading(file: Path) -> Iterator[None]:
+    """Blame this file for whatever goes wrong in the block."""
     try:
-        require_readable(description := json.loads(file.read_text()), file)
-        model = rebuild(
-            description, safetensors.torch.load_file(file := folder / "parameters.safetensors")
-        )
-        tables = []
-        for side in ("user", "item"):
-            table = pq.ParquetFile(file := folder / f"{side}s.parquet").read()
-            rows = len(getattr(model.scorer, f"{side}_bias"))
-            require(len(table["id"]) == rows - 1, f"{file} belongs to another model")
-            tables.append(table)
-        catalogue = Catalogue(tables[0], tables[1], description["years"], description["genres"])
+        yield
     except StarcastError:
         raise
-    except (*_DAMAGE, pa.ArrowException) as error:
+    except (*_DAMAGE, safetensors.SafetensorError, pa.ArrowException) as error:
         raise StarcastError(f"{file} is damaged: {str(error)[:200]}") from error
+
+
+def _checksum(file: Path) -> int:
+    with pa.memory_map(str(file)) as mapped:
+        return zlib.crc32(mapped.read_buffer())
+
+
+def _write_tensors(file: Path, tensors: dict[str, Tensor], **metadata: str) -> None:
+    # Copies, because safetensors refuses tensors that share memory.
+    own = {k: v.cpu().clone(memory_format=torch.contiguous_format) for k, v in tensors.items()}
+    file.write_bytes(safetensors.torch.save(own, metadata))
+
+
+def write_history(file: Path, history: History, **metadata: str) -> None:
+    arrays = {
+        f"{part}.{name}": array
+        for part in ("fitted", "held_out")
+        for name, array in vars(getattr(history, part)).items()
+    }
+    strangers = json.dumps(history.strangers.to_pylist()).encode()
+    arrays["strangers"] = np.frombuffer(bytearray(strangers), np.uint8)
+    _write_tensors(file, {k: torch.from_numpy(v) for k, v in arrays.items()}, **metadata)
+
+
+def read_history(file: Path) -> History:
+    with reading(file):
+        tensors = safetensors.torch.load_file(file)
+        fitted, held_out = (
+            Lists(tensors[f"{part}.starts"].numpy(), tensors[f"{part}.members"].numpy())
+            for part in ("fitted", "held_out")
+        )
+        strangers = json.loads(tensors["strangers"].numpy().tobytes())
+        return History(fitted, held_out, pa.array(strangers, pa.string()))
+
+
+def is_model(folder: Path) -> bool:
+    return (folder / DESCRIPTION).is_file() and (folder / FILES[0]).is_file()
+
+
+def save_model(folder: Path, trained: Trained) -> None:
+    state = trained.model.state_dict() | trained.watching.state_dict(prefix="watching.")
+    with replacing(folder) as draft:
+        draft.mkdir()
+        _write_tensors(draft / FILES[0], state)
+        pq.write_table(trained.catalogue.users, draft / FILES[1])
+        pq.write_table(trained.catalogue.items, draft / FILES[2])
+        if trained.history:
+            write_history(draft / HISTORY, trained.history)
+        sums = {name: _checksum(draft / name) for name in FILES if (draft / name).exists()}
+        description = describe(trained.model, trained.catalogue) | {"crc32": sums}
+        (draft / DESCRIPTION).write_text(json.dumps(description, indent=2))
+
+
+def load_model(root: Path, device: torch.device, scorer: ScorerFactory | None = None) -> Trained:
+    """Open a model folder, or the one inside a run."""
+    require(root.exists(), f"{root} does not exist")
+    folder = root / "model" if (root / "model").is_dir() else root
+    advice = f"; make one with: starcast export {root} -o FOLDER" * (root.suffix == ".ckpt")
+    file = folder / DESCRIPTION
+    require(file.is_file(), f"{root} is neither a model folder nor a finished run{advice}")
+    with reading(file):
+        require_readable(description := json.loads(file.read_bytes()), file)
+        sums = description["crc32"]
+        for name in FILES if HISTORY in sums else FILES[:-1]:
+            require((folder / name).is_file(), f"{folder / name} is missing")
+            whole = _checksum(folder / name) == sums[name]
+            require(whole, f"{folder / name} is damaged, or belongs to another model")
+        state = safetensors.torch.load_file(folder / FILES[0])
+        users, items = (pq.ParquetFile(folder / name).read() for name in FILES[1:3])
+        catalogue = Catalogue(users, items, description["years"], description["genres"])
+        watching = Watching(**section(state, "watching"))
+    custom = scorer(len(users) + 1, len(items) + 1) if scorer else None
+    with reading(file):
+        model = rebuild(description, state, custom)
+    history = read_history(folder / HISTORY) if HISTORY in sums else None
     with enough_memory("Use the CPU."):
-        chosen = choose_device(device, "device") if isinstance(device, str) else device
-        return Predictor(model, catalogue, chosen)
+        return Trained(model.to(device), watching.to(device), catalogue, history, device)

@@ -8,10 +8,11 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from starcast.models.heads import Score
+from starcast.models.model import altered
 from starcast.models.time_terms import Drift, Mood
 
 BIASES = ("user_bias", "item_bias", "year_bias", "genre_bias")
-CACHED_VALUES = 1 << 17  # gathered rows are multiplied while they are still in the CPU's cache
+CACHED_VALUES = 1 << 19  # gathered rows are multiplied while they are still in the CPU's cache
 
 
 class Uncertainty(nn.Module):
@@ -32,8 +33,13 @@ class Uncertainty(nn.Module):
             self.register_buffer(f"{side}_doubt", torch.zeros(rows))
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
-        noise = self.user_noise[user] * self.item_noise[item]
-        return noise + self.user_doubt[user] + self.item_doubt[item]
+        noise = self.user_noise.index_select(0, user) * self.item_noise.index_select(0, item)
+        return noise + self.user_doubt.index_select(0, user) + self.item_doubt.index_select(0, item)
+
+    def extremes(self, user: Tensor) -> list[Tensor]:
+        """Bounds on each user's variance over all items: the lower, then the upper."""
+        bounds = zip(self.item_noise.aminmax(), self.item_doubt.aminmax(), strict=True)
+        return [self.user_noise[user] * n + self.user_doubt[user] + d for n, d in bounds]
 
 
 class Factorization(nn.Module):
@@ -92,6 +98,23 @@ class Factorization(nn.Module):
     def uses_time(self) -> bool:
         return bool(self.drifts or self.moods)
 
+    @torch.no_grad()
+    def timeless(self) -> "Factorization":
+        """The same scores for pairs without a time, from factors and two biases alone."""
+        plain = altered(self, drifts=nn.ModuleDict(), moods=nn.ModuleList())
+        biases = {"user": self.user_bias, "item": self.item_bias + self.content_bias()}
+        for side, drift in self.drifts.items():
+            assert isinstance(drift, Drift)
+            rows = torch.arange(len(drift.last), device=drift.last.device)
+            biases[side] = biases[side] + drift(rows, drift.last)
+        plain.user_bias, plain.item_bias = (nn.Parameter(b, False) for b in biases.values())
+        plain.year_bias = plain.genre_bias = nn.Parameter(self.year_bias[:0], False)
+        plain.item_year, plain.item_genres = self.item_year * 0, self.item_genres[:, :0]
+        if self.uncertainty and self.moods:
+            doubt = self.uncertainty.user_doubt + sum(m.get_buffer("variance") for m in self.moods)
+            plain.uncertainty = altered(self.uncertainty, user_doubt=doubt)
+        return plain
+
     def content_bias(self, item: Tensor | slice = slice(None)) -> Tensor:
         """b_year + sum of b_genre, for these items or for all."""
         genres = self.item_genres[item].to(self.genre_bias.dtype) @ self.genre_bias
@@ -104,14 +127,16 @@ class Factorization(nn.Module):
             p, q = self.user_factors.index_select(0, user), self.item_factors.index_select(0, item)
             return p.mul_(q).sum(1)
 
-        if user.is_cuda or torch.is_grad_enabled():
+        if user.is_cuda or torch.is_grad_enabled() or torch.compiler.is_exporting():
             return dot(user, item)
         size = CACHED_VALUES // max(self.rank, 1)
         return torch.cat(list(map(dot, user.split(size), item.split(size))))
 
     def forward(self, user: Tensor, item: Tensor, time: Tensor | None = None) -> Score:
         score = self.taste(user, item) + self.user_bias.index_select(0, user)
-        if len(item) < len(self.item_bias):
+        if not (len(self.year_bias) or len(self.genre_bias)):
+            score = score + self.item_bias.index_select(0, item)
+        elif len(item) < len(self.item_bias):
             score = score + self.item_bias.index_select(0, item) + self.content_bias(item)
         else:
             score = score + (self.item_bias + self.content_bias()).index_select(0, item)
@@ -119,7 +144,7 @@ class Factorization(nn.Module):
             return Score(score)
 
         variance = self.uncertainty(user, item)
-        if time is None:
+        if time is None and self.uses_time:
             time = torch.full_like(score, math.nan, dtype=torch.float64)
         for side, drift in self.drifts.items():
             score = score + drift(user if side == "user" else item, time)

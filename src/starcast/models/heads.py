@@ -80,6 +80,15 @@ class Head(nn.Module, ABC):
         """P(rating > level j): shape [pairs, levels - 1]."""
         return LINKS[self.link].survival(self._standardized(score, user))
 
+    def liking(self, score: Score, user: Tensor | None = None) -> Tensor:
+        """P(rating >= `scale.liked`), for each pair."""
+        gap = self._liked_edge(user) - score.mean
+        return LINKS[self.link].survival(gap / self.deviation(score))
+
+    def _liked_edge(self, user: Tensor | None) -> Tensor:
+        level = round((self.scale.liked - self.scale.low) / self.scale.step)
+        return self.cutpoints(user)[..., level - 1]
+
     def probabilities(self, score: Score, user: Tensor | None = None) -> Tensor:
         """Shape [pairs, levels]."""
         edges = pad(self._standardized(score, user), (1, 0), value=-math.inf)
@@ -150,8 +159,10 @@ class OrdinalHead(Head):
         return -self.log_likelihood(score, rating)
 
     def predict(self, score: Score, user: Tensor | None = None) -> Tensor:
-        above = self.exceedance(score, user)
-        return (self.scale.low + self.scale.step * above.sum(1)).clamp(max=self.scale.high)
+        return self.expectation(self.exceedance(score, user))
+
+    def expectation(self, exceedance: Tensor) -> Tensor:
+        return (self.scale.low + self.scale.step * exceedance.sum(1)).clamp(max=self.scale.high)
 
 
 class GaussianHead(Head):
@@ -187,6 +198,11 @@ class GaussianHead(Head):
     def cutpoints(self, user: Tensor | None = None) -> Tensor:
         steps = torch.arange(self.scale.levels - 1, device=self.mean.device, dtype=self.mean.dtype)
         return self.target(self.scale.low + (steps + 0.5) * self.scale.step)
+
+    def _liked_edge(self, user: Tensor | None) -> Tensor:
+        if self.scale.levels:
+            return super()._liked_edge(user)
+        return self.target(torch.full_like(self.mean, self.scale.liked))
 
     def deviation(self, score: Score) -> Tensor:
         return self.noise * super().deviation(score)

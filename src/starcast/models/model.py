@@ -1,7 +1,8 @@
 """A scorer joined to a head, and the tensors they work on."""
 
+import copy
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -10,6 +11,8 @@ from torch import Tensor, nn
 from starcast.data.ratings import Ratings
 from starcast.models.heads import Head, Score
 from starcast.threads import parallel_map
+
+Module = TypeVar("Module", bound=nn.Module)
 
 
 class Batch(NamedTuple):
@@ -45,11 +48,26 @@ class Batch(NamedTuple):
 
 
 class RatingModel(nn.Module):
-    """`scorer(user, item, time)` gives a `Score`, which `head` interprets."""
+    """`scorer(user, item, time)` gives a `Score`, or only its mean, which `head` interprets."""
 
     def __init__(self, scorer: nn.Module, head: Head) -> None:
         super().__init__()
         self.scorer, self.head = scorer, head
 
+    @property
+    def device(self) -> torch.device:
+        return next(iter(self.head.state_dict().values())).device
+
     def forward(self, batch: Batch) -> Score:
-        return self.scorer(batch.user, batch.item, batch.time)
+        score = self.scorer(batch.user, batch.item, batch.time)
+        return Score(score) if isinstance(score, Tensor) else score
+
+
+def altered(module: Module, **parts: Tensor | nn.Module) -> Module:
+    """A copy of a module with some parts replaced. It shares the tensors of the others."""
+    twin = copy.copy(module)
+    vars(twin).update({k: v.copy() for k, v in vars(module).items() if isinstance(v, dict)})
+    for name, part in parts.items():
+        frozen = isinstance(getattr(module, name), nn.Parameter) and isinstance(part, Tensor)
+        setattr(twin, name, nn.Parameter(part, False) if frozen else part)  # type: ignore[arg-type]
+    return twin

@@ -66,17 +66,17 @@ class Mood(nn.Module):
         """Effects of zero for the windows of these ratings."""
         mood = cls(0).to(time.device)
         mood.seconds.fill_(seconds)
-        mood.keys = mood._key(user, time).unique()
+        mood.keys = mood.key(user, time).unique()
         mood.effect = torch.zeros(len(mood.keys), device=time.device)
         return mood
 
-    def _key(self, user: Tensor, time: Tensor) -> Tensor:
+    def key(self, user: Tensor, time: Tensor) -> Tensor:
         window = (time / self.seconds).floor().nan_to_num(2**31).clamp(1 - 2**31, 2**31)
         return (user.long() << 32) + window.long()
 
     def find(self, user: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
         """Each pair's position among the windows, and whether its window is really there."""
-        key = self._key(user, time)
+        key = self.key(user, time)
         position = torch.searchsorted(self.keys, key).clamp(max=len(self.keys) - 1)
         return position, self.keys[position] == key
 

@@ -10,9 +10,11 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
-from starcast.data.ratings import Dataset
+from starcast.data.scale import Scale
 from starcast.evaluation.full import Evaluation
-from starcast.inference.predictor import Predictor
+from starcast.inference.catalogue import Catalogue
+from starcast.inference.trained import Trained
+from starcast.models.factorization import Factorization
 from starcast.report import figures
 from starcast.training.module import RatingModule
 
@@ -63,9 +65,14 @@ def log_summary(
 
 
 def log_figures(
-    writer: SummaryWriter, predictor: Predictor, evaluation: Evaluation, prefix: str, step: int
+    writer: SummaryWriter,
+    scale: Scale,
+    catalogue: Catalogue,
+    evaluation: Evaluation,
+    prefix: str,
+    step: int,
 ) -> None:
-    scale, counts = predictor.model.head.scale, predictor.catalogue.counts(evaluation.ratings)
+    counts = catalogue.counts(evaluation.ratings)
     drawn = {
         "confusion": figures.confusion(evaluation, scale),
         "error_by_activity": figures.error_by_activity(evaluation, counts),
@@ -76,19 +83,16 @@ def log_figures(
         writer.add_image(f"{prefix}/{name}", figures.pixels(figure), step, dataformats="HWC")
 
 
-def log_projection(writer: SummaryWriter, predictor: Predictor, dataset: Dataset) -> None:
+def log_projection(writer: SummaryWriter, trained: Trained) -> None:
     """The factors of the most rated items, labelled."""
-    factors, items = predictor.model.scorer.get_parameter("item_factors"), dataset.items
-    if factors.shape[1] < 2:
+    scorer, counts = trained.model.scorer, trained.catalogue.row_counts[1]
+    if not isinstance(scorer, Factorization) or scorer.rank < 2:
         return
-    counts = predictor.catalogue.items["ratings"].to_numpy()
     rows = np.argsort(-counts, kind="stable")[: min(PROJECTED_ITEMS, np.count_nonzero(counts))]
-    labels = []
-    for row, item in zip(rows, dataset.item_ids.take(rows).to_pylist(), strict=True):
-        genres = [
-            name for name, has in zip(items.genre_names, items.genres[row], strict=True) if has
-        ]
-        cells = (items.titles[row] or item, "|".join(genres), *(genres[:1] or [""]), item)
+    factors, labels = scorer.item_factors, []
+    for row, item in zip(rows, trained.catalogue.items.take(rows).to_pylist(), strict=True):
+        genres = item["genres"]
+        cells = (item["title"] or item["id"], "|".join(genres), *(genres[:1] or [""]), item["id"])
         # The file is tab-separated and has no quoting.
         labels.append(
             [re.sub(r"[\x00-\x1f\x7f]", " ", cell) or "-" for cell in cells] + [counts[row]]

@@ -1,6 +1,7 @@
 """From settings to a model and its solver."""
 
 import torch
+from torch import nn
 
 from starcast import kernels
 from starcast.data.ratings import Dataset
@@ -29,12 +30,9 @@ def build_head(settings: Settings, dataset: Dataset) -> Head:
     return OrdinalHead(scale, link or ("probit" if settings.solver.name == "gibbs" else "logit"))
 
 
-def build_solver(
-    settings: Settings, dataset: Dataset, device: torch.device, world: World | None = None
-) -> Solver:
-    """Move the training ratings to the device, and set a new model and its solver up there."""
+def build_scorer(settings: Settings, dataset: Dataset) -> nn.Module:
     items = dataset.items
-    scorer = Factorization(
+    return Factorization(
         dataset.user_rows,
         settings.model.rank,
         torch.from_numpy(items.year),
@@ -42,6 +40,17 @@ def build_solver(
         torch.from_numpy(items.genres),
         [name for name in BIASES if getattr(settings.model, name)],
     )
+
+
+def build_solver(
+    settings: Settings,
+    dataset: Dataset,
+    device: torch.device,
+    world: World | None = None,
+    scorer: nn.Module | None = None,
+) -> Solver:
+    """Move the training ratings to the device, and set a new model and its solver up there."""
+    scorer = build_scorer(settings, dataset) if scorer is None else scorer
     model = RatingModel(scorer, build_head(settings, dataset)).to(device)
     train = Batch.of(dataset.train, device)
     problem = Problem(model, dataset, train, settings.seed, world or World())

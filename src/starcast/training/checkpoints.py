@@ -1,8 +1,6 @@
 """Best and last checkpoints, early stopping, and the checks that make resuming safe."""
 
-import json
 import math
-import pickle
 import time
 from dataclasses import asdict
 from functools import cached_property
@@ -14,10 +12,9 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins import TorchCheckpointIO
 from torch import Tensor
 
-from starcast.errors import StarcastError, require
+from starcast.errors import require
 from starcast.files import replacing
-from starcast.inference.predictor import Catalogue
-from starcast.inference.store import describe, require_readable
+from starcast.inference.checkpoint import origin, read_checkpoint
 from starcast.training.module import RatingModule
 from starcast.training.settings import Settings
 
@@ -33,16 +30,6 @@ class AtomicIO(TorchCheckpointIO):
     ) -> None:
         with replacing(Path(path)) as draft, draft.open("wb") as file:
             torch.save(checkpoint, file)
-
-
-def read_checkpoint(path: Path) -> dict[str, Any]:
-    """Open a checkpoint without running code from it."""
-    try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-    except (OSError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
-        raise StarcastError(f"{path} is damaged, or is not a Starcast checkpoint") from error
-    require_readable(checkpoint.get("description") if isinstance(checkpoint, dict) else None, path)
-    return checkpoint
 
 
 def identity(settings: Settings) -> dict[str, Any]:
@@ -93,17 +80,7 @@ class Checkpoints(Callback):
     @cached_property
     def _origin(self) -> dict[str, Any]:
         dataset = self.module.solver.problem.dataset
-        catalogue = Catalogue.of(dataset)
-        tables = {
-            "users": catalogue.users.to_pydict(),
-            "items": catalogue.items.select([0, 1]).to_pydict(),
-        }
-        return {
-            "description": describe(self.module.model, catalogue),
-            "ids": json.dumps(tables),
-            "fingerprint": dataset.fingerprint,
-            "settings": identity(self.settings),
-        }
+        return origin(self.module.model, dataset) | {"settings": identity(self.settings)}
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -136,9 +113,9 @@ class Checkpoints(Callback):
                 self._write(trainer, self.folder)
 
     def _write(self, trainer: Trainer, folder: Path) -> None:
-        origin, started = self._origin, time.monotonic()
+        known, started = self._origin, time.monotonic()
         if self.best_state and self.best_epoch != self._written_best:
-            best = origin | {"state_dict": self.best_state, "epoch": self.best_epoch}
+            best = known | {"state_dict": self.best_state, "epoch": self.best_epoch}
             trainer.strategy.save_checkpoint(best, folder / "best.ckpt")
             self._written_best = self.best_epoch
         trainer.save_checkpoint(folder / "last.ckpt", weights_only=False)

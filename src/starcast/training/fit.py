@@ -1,6 +1,5 @@
 """One fit: a solver driven by Lightning's Trainer."""
 
-import logging
 import signal
 import warnings
 from collections.abc import Callable, Iterator
@@ -14,9 +13,11 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy, Strategy
+from torch import nn
 from tqdm import tqdm
 
 from starcast.data.ratings import Dataset
+from starcast.messages import silenced
 from starcast.models.model import RatingModel
 from starcast.solvers.base import World
 from starcast.threads import workers
@@ -92,10 +93,12 @@ def fit(
     epochs: int | None = None,
     keep_best: bool = True,
     watch: Callable[[dict[str, float], int, int], None] | None = None,
+    scorer: nn.Module | None = None,
 ) -> Fitted:
     """Train on `dataset.train`, resuming if `checkpoints` holds one.
 
     `epochs` stops the schedule early. `watch` gets the metrics after so many of so many epochs.
+    `scorer` takes the place of the one that `settings.model` describes.
     """
     device, timing, fused = place.device, place.stopwatch.timing, settings.solver.name != "autograd"
     with _quiet(), workers(device) if fused else nullcontext():
@@ -105,7 +108,7 @@ def fit(
         with timing("kernel"):
             _warm_up(settings, dataset, device)
         with timing("fit"):
-            solver = build_solver(settings, dataset, device, place.world)
+            solver = build_solver(settings, dataset, device, place.world, scorer)
             module = RatingModule(solver, place.stopwatch)
             keeper = Checkpoints(checkpoints, settings, module)
             callbacks: list[Callback] = [keeper] if keep_best else []
@@ -186,14 +189,6 @@ def _warm_up(settings: Settings, dataset: Dataset, device: torch.device) -> None
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Hide Lightning's advice, which is about choices that this module has already made."""
-    loggers = [logging.getLogger(f"lightning.{name}") for name in ("pytorch", "fabric")]
-    levels = [logger.level for logger in loggers]
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), silenced("lightning.pytorch", "lightning.fabric"):
         warnings.filterwarnings("ignore", module="lightning")
-        try:
-            for logger in loggers:
-                logger.setLevel(logging.WARNING)
-            yield
-        finally:
-            for logger, level in zip(loggers, levels, strict=True):
-                logger.setLevel(level)
+        yield

@@ -11,8 +11,10 @@ from starcast.data.ratings import Dataset
 from starcast.devices import describe
 from starcast.evaluation.full import evaluate
 from starcast.files import write_json
-from starcast.inference.predictor import Catalogue, Predictor
-from starcast.inference.store import load_model, save_model
+from starcast.inference.catalogue import Catalogue
+from starcast.inference.checkpoint import write_context
+from starcast.inference.store import HISTORY, load_model, read_history, save_model
+from starcast.inference.trained import Trained
 from starcast.solvers.base import World
 from starcast.training import board
 from starcast.training.checkpoints import identity
@@ -57,29 +59,37 @@ def train_and_save(
     shown = None
     for stage, data in stage_datasets(settings, dataset, validation is not None).items():
         checkpoints = folder / "checkpoints" / stage
+        if world.rank == 0:
+            with timing("write"):
+                catalogue = Catalogue.of(data)
+                write_context(checkpoints, data, catalogue)
         fitted = fit(settings, data, place, logs / stage, checkpoints, metrics.get("epochs"))
         metrics["epochs"] = fitted.epochs
         if len(data.val) and world.rank == 0:
             with timing("validation"):
-                predictor = Predictor(fitted.model, Catalogue.of(data), device)
-                shown = (predictor, evaluation := evaluate(predictor, data.val, "val"), "val")
+                evaluation = evaluate(fitted.model.to(device), catalogue, data.val, "val")
+            shown = (catalogue, evaluation, "val")
             metrics |= evaluation.metrics
     if world.rank:
         return
 
+    with timing("watch"):
+        trained = Trained.finish(
+            fitted.model, catalogue, read_history(checkpoints / HISTORY), device
+        )
     with timing("write"):
-        save_model(folder / "model", fitted.model, Catalogue.of(data))
+        save_model(folder / "model", trained)
     with timing("validation"):
         saved = load_model(folder, device)
         if len(data.test):
-            evaluation = evaluate(saved, data.test, "test")
+            evaluation = evaluate(saved.model, catalogue, data.test, "test")
             metrics |= evaluation.metrics
-            shown = shown or (saved, evaluation, "test")
+            shown = shown or (catalogue, evaluation, "test")
 
     with timing("log"), SummaryWriter(logs) as writer:
         if shown:
-            board.log_figures(writer, *shown, fitted.epochs)
-        board.log_projection(writer, saved, data)
+            board.log_figures(writer, data.scale, *shown, fitted.epochs)
+        board.log_projection(writer, saved)
         if validation is None:  # a sweep's table is of its trials
             known = metrics | place.stopwatch.report()
             board.log_summary(

@@ -12,7 +12,7 @@ class Stopwatch:
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self.seconds = dict.fromkeys(("fit", "kernel", "validation", "write", "log"), 0.0)
+        self.seconds = dict.fromkeys(("fit", "watch", "kernel", "validation", "write", "log"), 0.0)
         self._names: list[str] = []
         self._since = 0.0
 

@@ -11,7 +11,7 @@ from starcast.data.splits import folds
 from starcast.errors import require
 from starcast.evaluation.full import evaluate
 from starcast.evaluation.metrics import measure
-from starcast.inference.predictor import Catalogue, Predictor
+from starcast.inference.catalogue import Catalogue
 from starcast.models.model import Batch
 from starcast.threads import workers
 from starcast.training.fit import Fitted, Place, fit
@@ -80,7 +80,6 @@ def _measure(
     with place.stopwatch.timing("validation"), workers(place.device):
         if objective in CHEAP:
             return measure(model, Batch.of(dataset.val, place.device), "val", log_loss)
-        predictor = Predictor(model, Catalogue.of(dataset), place.device)
-        metrics = evaluate(predictor, dataset.val, "val").metrics
+        metrics = evaluate(model, Catalogue.of(dataset), dataset.val, "val").metrics
     require(objective in metrics, f"sweep.objective: these ratings have no {objective}")
     return {name: metrics[name] for name in (*CHEAP, objective)}

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from starcast.models.factorization import Factorization, Uncertainty
 from starcast.models.heads import GaussianHead, Head, OrdinalHead
+from starcast.models.linalg import cross, jittered_cholesky, times
 from starcast.models.time_terms import Mood
 from starcast.solvers.gibbs import features
 from starcast.solvers.gibbs.assembly import Rows
 from starcast.solvers.gibbs.chain import Chain
-from starcast.solvers.gibbs.features import cross, jittered_cholesky, times
 from starcast.solvers.gibbs.layout import Shard
 from starcast.solvers.gibbs.newcomers import Newcomers
 from starcast.solvers.gibbs.side import Side

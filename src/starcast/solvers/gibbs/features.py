@@ -1,39 +1,17 @@
 """The features that a row's prior mean is a linear function of."""
 
+from collections import deque
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from starcast.models.linalg import Incidence, cross, leading_directions, times
 from starcast.solvers.gibbs.layout import Layout, Shard
-from starcast.threads import parallel_map, spans
+from starcast.threads import parallel_map
 
-ROWS = 2048
-POWER_ITERATIONS = 3
 RATINGS_PER_DIMENSION = 600  # fewer do not pay for the time that a dimension takes
-
-
-def _row_spans(matrix: Tensor) -> list[slice]:
-    return spans(len(matrix), len(matrix) if matrix.is_cuda else ROWS)
-
-
-def cross(a: Tensor, b: Tensor) -> Tensor:
-    """a' b in float64, for tall matrices."""
-    parts = parallel_map(lambda rows: a[rows].T @ b[rows], _row_spans(a))
-    return sum(parts[1:], parts[0].double())
-
-
-def times(a: Tensor, b: Tensor) -> Tensor:
-    """a b, for a tall float32 `a`."""
-    out, b = a.new_empty(len(a), b.shape[1]), b.float()
-    parallel_map(lambda rows: torch.mm(a[rows], b, out=out[rows]), _row_spans(a))
-    return out
-
-
-def jittered_cholesky(gram: Tensor) -> Tensor:
-    """The factor of a Gram matrix that was summed in float32 and may be singular."""
-    diagonal = gram.diagonal()
-    return torch.linalg.cholesky_ex(gram + (1e-4 * (diagonal + diagonal.mean()) + 1e-12).diag()).L
 
 
 def normalizer(block: Tensor) -> Tensor:
@@ -94,16 +72,12 @@ def who_rated_what(
     size = min(dimensions, supported, len(users.counts), len(items.counts))
     if not size:
         return [], []
-    start = torch.randn(len(items.counts), size, generator=torch.Generator().manual_seed(seed))
-    basis = start.to(users.counts.device)
-    found: list[Tensor] = []
-    for own, other in [(users, items), (items, users)] * POWER_ITERATIONS:
-        summed = _sum_over_ratings(own, basis * other.counts[:, None] ** -0.25)
-        scaled = summed * own.counts[:, None] ** -0.25
-        strength, rotation = torch.linalg.eigh(cross(scaled, scaled))
-        strength, rotation = strength.flip(0), rotation.flip(1)
-        basis = times(scaled, rotation * (strength + 1e-6 * strength[0]).rsqrt())
-        found = [*found[-1:], times(summed * own.counts[:, None] ** -0.5, rotation)]
+    sides = [Incidence(side.counts, partial(_sum_over_ratings, side)) for side in (users, items)]
+    last = deque(leading_directions(sides[0], sides[1], size, seed), maxlen=2)
+    found = [
+        times(own.sums * side.counts[:, None] ** -0.5, own.rotation)
+        for own, side in zip(last, sides, strict=True)
+    ]
     edges = [edge for edge in (4, 8, 16, 32, 64, 128, 256, 512) if edge < size]
     by_user, by_item = (list((side - side.mean(0)).tensor_split(edges, 1)) for side in found)
     return by_user, by_item

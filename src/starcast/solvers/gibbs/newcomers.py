@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
+from starcast.models.linalg import cross, times
 from starcast.solvers.gibbs.assembly import Rows
-from starcast.solvers.gibbs.features import cross, normalizer, times
+from starcast.solvers.gibbs.features import normalizer
 
 RIDGE = 20  # in rows
 

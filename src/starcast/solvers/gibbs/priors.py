@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from starcast.models.linalg import cross, times
 from starcast.solvers.gibbs.draws import Draws
-from starcast.solvers.gibbs.features import Design, cross, times
+from starcast.solvers.gibbs.features import Design
 
 
 def _solve(factor: Tensor, right: Tensor, transposed: bool = False) -> Tensor:

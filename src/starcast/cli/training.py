@@ -1,4 +1,4 @@
-"""`starcast train`."""
+"""The commands that take Hydra overrides."""
 
 import shlex
 from argparse import Namespace
@@ -6,7 +6,7 @@ from argparse import Namespace
 from starcast.training.entry import launch
 
 
-def execute(arguments: Namespace) -> None:
+def train(arguments: Namespace) -> None:
     run = launch(arguments.overrides)
     if run is None or not run.metrics:
         return
@@ -15,6 +15,7 @@ def execute(arguments: Namespace) -> None:
     folder = shlex.quote(str(run.folder))
     print(metrics_table(run.metrics))
     print(f"Fitted in {run.metrics['fit_seconds']:.2f} s and saved in {folder}. Next:")
+    print(f"  starcast recommend {folder} --user ID")
     print(f"  starcast predict {folder} PAIRS.csv -o predictions.csv")
     if not any(word.startswith(("data=", "from=")) for word in arguments.overrides):
         print("Those ratings were synthetic. For real ones:")

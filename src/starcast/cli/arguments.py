@@ -1,0 +1,69 @@
+"""The commands and their flags. Nothing slow is imported here, so that --help is instant."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+# These take Hydra overrides, and Hydra prints their help.
+WITH_OVERRIDES = {"train": "train a model"}
+
+
+def numbers(text: str) -> list[float]:
+    return [float(word) for word in text.strip("[]").split(",")]
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser("starcast", description="Train and use rating predictors.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in WITH_OVERRIDES.items():
+        commands.add_parser(name, add_help=False, help=f"{summary}; takes Hydra overrides")
+
+    def using_a_model(name: str, summary: str, output: str | None) -> ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.add_argument("model", type=Path, help="a run, sweep or model folder")
+        command.add_argument("--device", choices=["auto", "cpu", "gpu"], default="auto")
+        if output:
+            command.add_argument("-o", "--output", type=Path, metavar="FILE", help=output)
+        return command
+
+    table = "CSV or .parquet; default: the screen"
+    add = using_a_model("predict", "predict the ratings of (user, item) pairs", table).add_argument
+    add("pairs", type=Path, help="a delimited or Parquet file of user and item")
+    add("-p", "--probabilities", action="store_true", help="add the probability of every level")
+
+    recommend = using_a_model("recommend", "list the best unrated items for users", table)
+    add = recommend.add_mutually_exclusive_group(required=True).add_argument
+    add("--user", nargs="+", action="extend", metavar="ID", help="one user, or several")
+    add("--users", type=Path, metavar="FILE", help="a list of users")
+    add("--all", action="store_true", help="every user")
+    add("--ratings", type=Path, metavar="FILE", help="a new user's ratings, by item or by title")
+    add = recommend.add_argument
+    add("-n", type=int, default=10, help="items for each user (10)")
+    add("--by", choices=["watch", "rating"], default="watch", help="watch: would watch and like")
+    add(
+        "--genre", action="append", default=[], help="only this genre; repeat it for any of several"
+    )
+    add("--min-year", type=int, metavar="YEAR", help="only items from this year on")
+    add("--max-year", type=int, metavar="YEAR", help="only items up to this year")
+    add("--candidates", type=Path, metavar="FILE", help="only the items in this list")
+    add("--exclude", type=Path, metavar="FILE", help="(user, item) pairs, or items, to leave out")
+    add("--scale", type=numbers, metavar="LOW,HIGH", help="the scale of --ratings, if it differs")
+
+    add = using_a_model("similar", "list the items most like one", table).add_argument
+    add("--item", required=True, help="an id or a title")
+    add("-n", type=int, default=10, help="how many (10)")
+
+    add = using_a_model("explain", "split one prediction into its terms", None).add_argument
+    add("--user", required=True, metavar="ID")
+    add("--item", required=True, help="an id or a title")
+
+    add = using_a_model("evaluate", "score held-out ratings", "also write JSON").add_argument
+    add("ratings", type=Path, help="a file of user, item and rating")
+    add("--exclude", type=Path, metavar="FILE", help="the training pairs, for an export")
+
+    summary = "write a model to hand on"
+    add = commands.add_parser("export", help=summary, description=summary).add_argument
+    add("source", type=Path, help="a checkpoint, or a run or model folder")
+    add("-o", "--output", type=Path, metavar="FOLDER", required=True, help="a new folder")
+    add("--format", choices=["model", "onnx", "parquet"], default="model")
+    add("--with-history", action="store_true", help="include who rated what")
+    return parser

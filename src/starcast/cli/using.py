@@ -1,0 +1,77 @@
+"""The commands that use a trained model."""
+
+import sys
+from argparse import Namespace
+
+import starcast
+from starcast.errors import require
+from starcast.files import require_distinct, write_json
+from starcast.inference.output import write_table
+from starcast.messages import printable
+from starcast.report.text import explanation_text, metrics_table
+
+
+def _say(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def predict(given: Namespace) -> None:
+    require_distinct(given.output, given.model, given.pairs)
+    result = starcast.load(given.model, given.device).predict(given.pairs, given.probabilities)
+    write_table(result, given.output)
+    _say(
+        f"Predicted {len(result):,} pairs; {result.attrs['unknown_users']:,} had an unknown user "
+        f"and {result.attrs['unknown_items']:,} an unknown item"
+    )
+
+
+def evaluate(given: Namespace) -> None:
+    require_distinct(given.output, given.model, given.ratings, given.exclude)
+    metrics = starcast.load(given.model, given.device).evaluate(given.ratings, given.exclude)
+    print(metrics_table(metrics))
+    if given.output:
+        write_json(given.output, metrics)
+
+
+def recommend(given: Namespace) -> None:
+    inputs = (given.ratings, given.users, given.candidates, given.exclude)
+    require_distinct(given.output, given.model, *inputs)
+    require(given.ratings or not given.scale, "--scale belongs with --ratings")
+    model = starcast.load(given.model, given.device)
+    if given.ratings:
+        model = model.fold_in(given.ratings, given.scale)
+        matched = model.trained.catalogue.row_counts[0].sum()
+        _say(f"Matched {matched:,} ratings" + ". Not matched:" * bool(model.unmatched))
+        for name in model.unmatched:
+            _say(f"  {name}")
+    result = model.recommend(
+        given.user or given.users,
+        given.n,
+        by=given.by,
+        genres=given.genre,
+        min_year=given.min_year,
+        max_year=given.max_year,
+        candidates=given.candidates,
+        exclude=given.exclude,
+    )
+    write_table(result, given.output)
+    if unknown := result.attrs["unknown_users"]:
+        _say(f"{unknown:,} of the users have no ratings in the model, and got a newcomer's list")
+    if result.empty:
+        _say("No unrated item passes the filters")
+
+
+def similar(given: Namespace) -> None:
+    require_distinct(given.output, given.model)
+    write_table(starcast.load(given.model, given.device).similar(given.item, given.n), given.output)
+
+
+def explain(given: Namespace) -> None:
+    print(
+        explanation_text(starcast.load(given.model, given.device).explain(given.user, given.item))
+    )
+
+
+def export(given: Namespace) -> None:
+    starcast.export(given.source, given.output, given.format, given.with_history)
+    _say(f"Wrote {given.output}, {'with' if given.with_history else 'without'} rating histories")

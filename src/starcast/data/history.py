@@ -1,0 +1,70 @@
+"""Who rated what, without the ratings."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from starcast.data.ratings import Dataset
+from starcast.data.values import index_of
+
+
+@dataclass(frozen=True)
+class Lists:
+    """A sorted list of indices for every row: `members[starts[row] : starts[row + 1]]`."""
+
+    starts: np.ndarray
+    members: np.ndarray
+
+    @classmethod
+    def of(cls, row: np.ndarray, member: np.ndarray, rows: int) -> "Lists":
+        keys = row.astype(np.int64)
+        keys <<= 32
+        keys |= member
+        keys.sort()
+        return cls(np.searchsorted(keys, np.arange(rows + 1) << 32), keys.astype(np.int32))
+
+    @property
+    def counts(self) -> np.ndarray:
+        return np.diff(self.starts)
+
+    def owners(self) -> np.ndarray:
+        """The row of each member."""
+        return np.repeat(np.arange(len(self.starts) - 1, dtype=np.int32), self.counts)
+
+    def __getitem__(self, rows: np.ndarray) -> "Lists":
+        first = self.starts[rows]
+        counts = self.starts[rows + 1] - first
+        starts = np.append(0, counts.cumsum())
+        positions = np.repeat(first - starts[:-1], counts) + np.arange(starts[-1])
+        return Lists(starts, self.members[positions])
+
+
+@dataclass(frozen=True)
+class History:
+    """The items that each user rated: those a model was `fitted` on, and the `held_out` rest.
+
+    The rows are the model's users, then an empty one for unknown ids, then the `strangers`: the
+    ids of users who occur in a test file alone.
+    """
+
+    fitted: Lists
+    held_out: Lists
+    strangers: pa.Array
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "History":
+        held, strangers = dataset.val + dataset.test, pc.unique(dataset.strangers)
+        user, rows = held.user.copy(), dataset.user_rows + len(strangers)
+        unknown = user == len(dataset.user_ids)
+        user[unknown] = dataset.user_rows + index_of(dataset.strangers, strangers)
+        fitted = Lists.of(dataset.train.user, dataset.train.item, rows)
+        return cls(fitted, Lists.of(user, held.item, rows), strangers)
+
+    def rows(self, ids: pa.Array, user: np.ndarray) -> np.ndarray:
+        """The rows of users with these ids, and these indices in the model."""
+        if not len(self.strangers):
+            return user
+        stranger, count = index_of(ids, self.strangers), len(self.strangers)
+        return np.where(stranger < count, len(self.fitted.starts) - 1 - count + stranger, user)

@@ -1,0 +1,138 @@
+"""A model in a form to hand on: the model folder, ONNX, or Parquet tables."""
+
+import json
+import logging
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from starcast.errors import require
+from starcast.files import replacing, require_free
+from starcast.inference.checkpoint import load_checkpoint
+from starcast.inference.description import describe
+from starcast.inference.store import load_model, save_model
+from starcast.inference.trained import Trained
+from starcast.messages import silenced
+from starcast.models.heads import GaussianHead
+from starcast.models.model import Batch, RatingModel
+
+log = logging.getLogger("starcast")
+FORMATS = ("model", "onnx", "parquet")
+
+
+def export(source: Path, folder: Path, form: str, with_history: bool) -> None:
+    """`source` is a checkpoint, a run or a model folder. `folder` must be new or empty."""
+    require(form in FORMATS, f"the format must be one of {', '.join(FORMATS)}, not {form!r}")
+    require_free(folder)
+    cpu = torch.device("cpu")
+    trained = load_checkpoint(source) if source.is_file() else load_model(source, cpu)
+    if source.is_file() and not trained.history:
+        log.warning(f"{source} is away from its run: no titles, and lists go by popularity")
+    require(trained.history or not with_history, f"{source} has no history to include")
+    if form == "model":
+        save_model(folder, trained if with_history else replace(trained, history=None))
+        return
+    trained.factorization(f"the {form} format")
+    with replacing(folder) as draft:
+        draft.mkdir()
+        if form == "onnx":
+            _write_onnx(trained.timeless, draft / "model.onnx")
+        tables = _parameters(trained) if form == "parquet" else _id_tables(trained)
+        if with_history:
+            tables["history"] = _history(trained)
+        for name, table in tables.items():
+            pq.write_table(table, draft / f"{name}.parquet")
+        (draft / "head.json").write_text(json.dumps(_head(trained), indent=2))
+
+
+class _Graph(nn.Module):
+    def __init__(self, model: RatingModel) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, user: Tensor, item: Tensor) -> tuple[Tensor, ...]:
+        score, head = self.model(Batch(user, item, user, None)), self.model.head
+        if not head.scale.levels:
+            return (head.predict(score, user),)
+        # Differences, because runtimes lack the accurate tails that `probabilities` relies on.
+        above = pad(pad(head.exceedance(score, user), (1, 0), value=1), (0, 1))
+        return head.predict(score, user), above[:, :-1] - above[:, 1:]
+
+
+def _write_onnx(model: RatingModel, file: Path) -> None:
+    batch = torch.export.Dim("batch")
+    with silenced("torch.onnx", "onnxscript", "onnx_ir"), warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            _Graph(model).eval(),
+            (torch.zeros(3, dtype=torch.int64), torch.zeros(3, dtype=torch.int64)),
+            input_names=["user", "item"],
+            output_names=["prediction", "probabilities"][: 1 + bool(model.head.scale.levels)],
+            dynamic_shapes=({0: batch}, {0: batch}),
+            verbose=False,
+        )
+    assert program is not None
+    for node in program.model.graph:
+        node.metadata_props.clear()  # stack traces, with the paths of this installation
+    program.save(file)
+
+
+def _id_tables(trained: Trained) -> dict[str, pa.Table]:
+    """Each side's ids and their indices, with a last row, whose id is null, for unknown ones."""
+    tables = {}
+    for side in ("users", "items"):
+        table = getattr(trained.catalogue, side)
+        table = pa.concat_tables([table, pa.Table.from_pylist([{"ratings": 0}], table.schema)])
+        tables[side] = table.add_column(0, "index", pa.array(range(len(table))))
+    return tables
+
+
+def _parameters(trained: Trained) -> dict[str, pa.Table]:
+    scorer, catalogue = trained.factorization("Parquet"), trained.catalogue
+    plain, tables = scorer.timeless(), _id_tables(trained)
+    for side in ("user", "item"):
+        columns = {"bias": getattr(plain, f"{side}_bias")}
+        if side == "item":
+            columns["own_bias"] = scorer.item_bias
+        if plain.uncertainty:
+            columns |= {n: getattr(plain.uncertainty, f"{side}_{n}") for n in ("noise", "doubt")}
+        wide = {"cutpoint": getattr(trained.model.head, f"{side}_cutpoints", None)}
+        for name, table in (wide | {"factor": getattr(plain, f"{side}_factors")}).items():
+            if table is not None:
+                columns |= {f"{name}_{n + 1}": column for n, column in enumerate(table.T)}
+        for name, column in columns.items():
+            tables[f"{side}s"] = tables[f"{side}s"].append_column(name, pa.array(column.numpy()))
+    years = {"year": pa.array(catalogue.years, pa.int32()), "bias": scorer.year_bias.numpy()}
+    genres = {"genre": pa.array(catalogue.genres, pa.string()), "bias": scorer.genre_bias.numpy()}
+    return tables | {"years": pa.table(years), "genres": pa.table(genres)}
+
+
+def _history(trained: Trained) -> pa.Table:
+    history = trained.history
+    assert history is not None
+    users, items = trained.catalogue.ids
+    owners = pa.concat_arrays([users, pa.nulls(1, users.type), history.strangers])
+    parts = []
+    for lists, held in ((history.fitted, False), (history.held_out, True)):
+        known = lists.members < len(items)
+        pairs = {
+            "user": owners.take(lists.owners()[known]),
+            "item": items.take(lists.members[known]),
+        }
+        parts.append(pa.table(pairs | {"held_out": pa.repeat(held, int(known.sum()))}))
+    return pa.concat_tables(parts)
+
+
+def _head(trained: Trained) -> dict[str, object]:
+    head, described = trained.model.head, describe(trained.model, trained.catalogue)
+    facts = {key: described[key] for key in ("head", "link", "scale")}
+    if head.scale.levels:
+        facts |= {"levels": head.scale.values.tolist(), "cutpoints": head.cutpoints().tolist()}
+    if isinstance(head, GaussianHead):
+        facts |= {name: value.item() for name, value in head.named_buffers()}
+    return facts

@@ -1,0 +1,186 @@
+"""Exact top-N lists, without asking the model about every item.
+
+A cheap key, one matrix product, orders each user's items and bounds their value from above. A few
+items with high keys set a floor for the n-th value; only those whose bound reaches it are valued.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from starcast.data.history import Lists
+from starcast.devices import enough_memory
+from starcast.inference.trained import Trained
+from starcast.models.factorization import Factorization
+from starcast.models.heads import OrdinalHead, Score
+from starcast.models.model import Batch
+from starcast.threads import parallel_map, spans, workers
+
+CELLS = {"cpu": 1 << 21, "cuda": 1 << 27}  # keys held at once
+GROUP = 16  # items whose keys are first judged together, by their maximum
+TRIED_KEYS = 48
+LEAST_WATCH = 1e-9  # below it, "would like" alone decides
+
+
+class Top(NamedTuple):
+    """[users, n] each. Where a user has too few items left, the last ones are -1."""
+
+    item: np.ndarray
+    prediction: np.ndarray
+    liking: np.ndarray
+
+
+class Order:
+    """key(u, i) = users[u] . items[i] + offset[i]. This one knows nothing, so all are valued."""
+
+    def __init__(self, trained: Trained) -> None:
+        self.model, watching = trained.timeless, trained.watching
+        self.users, self.items = watching.user_factors[:, :0], watching.item_factors[:, :0]
+        self.offset = watching.item_factors.new_zeros(len(self.items))
+
+    def score(self, user: Tensor, item: Tensor) -> Score:
+        return self.model(Batch(user, item, user, None))
+
+    def value(self, key: Tensor, user: Tensor, item: Tensor) -> Tensor:
+        """What the list is sorted by."""
+        return self.model.head.predict(self.score(user, item), user)
+
+    def least_key(self, floor: Tensor, best: Tensor, user: Tensor) -> Tensor:
+        """For each user, a key below which no value reaches `floor`. `best` is their highest."""
+        return torch.full_like(floor, -math.inf)
+
+
+class ByRating(Order):
+    """For a factorization. The key is the score less the user's bias."""
+
+    def __init__(self, trained: Trained) -> None:
+        super().__init__(trained)
+        scorer = self.model.scorer
+        assert isinstance(scorer, Factorization)
+        self.scorer = scorer
+        self.users, self.items = scorer.user_factors, scorer.item_factors
+        self.offset = scorer.item_bias
+
+    def least_key(self, floor: Tensor, best: Tensor, user: Tensor) -> Tensor:
+        tried = best[:, None] - torch.logspace(-1.5, 1.5, TRIED_KEYS, device=best.device)
+        ceiling = self._ceiling(tried.view(-1), user.repeat_interleave(TRIED_KEYS)).view_as(tried)
+        return tried.where(ceiling < floor[:, None], -math.inf).amax(1)
+
+    def _ceiling(self, key: Tensor, user: Tensor) -> Tensor:
+        head, uncertainty = self.model.head, self.scorer.uncertainty
+        mean = key + self.scorer.user_bias[user]
+        if uncertainty is None or not isinstance(head, OrdinalHead):
+            return head.predict(Score(mean), user)
+        # The chance of passing a cutpoint is monotone in the variance, though their sum is not.
+        low, high = (head.exceedance(Score(mean, v), user) for v in uncertainty.extremes(user))
+        return head.expectation(low.maximum(high))
+
+
+class ByWatching(Order):
+    """The value is "would watch" times the chance of a high rating."""
+
+    def __init__(self, trained: Trained) -> None:
+        super().__init__(trained)
+        self.users, self.items = trained.watching.user_factors, trained.watching.item_factors
+
+    def value(self, key: Tensor, user: Tensor, item: Tensor) -> Tensor:
+        return key.clamp(min=LEAST_WATCH) * self.model.head.liking(self.score(user, item), user)
+
+    def least_key(self, floor: Tensor, best: Tensor, user: Tensor) -> Tensor:
+        return floor.where(floor > LEAST_WATCH, -math.inf)
+
+
+class ByPopularity(Order):
+    """The same list for everyone, to compare with."""
+
+    def __init__(self, trained: Trained) -> None:
+        super().__init__(trained)
+        counts = trained.catalogue.row_counts[1]
+        places = np.argsort(np.argsort(-counts, kind="stable"))
+        self.offset = torch.from_numpy(-places).to(self.offset)
+
+    def value(self, key: Tensor, user: Tensor, item: Tensor) -> Tensor:
+        return key
+
+    def least_key(self, floor: Tensor, best: Tensor, user: Tensor) -> Tensor:
+        return floor
+
+
+def order_by(name: str, trained: Trained) -> Order:
+    if name == "rating":
+        return (ByRating if isinstance(trained.model.scorer, Factorization) else Order)(trained)
+    return {"watch": ByWatching, "popularity": ByPopularity}[name](trained)
+
+
+def top(
+    order: Order,
+    user: np.ndarray,
+    n: int,
+    allowed: np.ndarray,
+    excluded: Sequence[tuple[Lists, np.ndarray]],
+) -> Top:
+    """The best `n` `allowed` items for each user, less those in their row of each of `excluded`."""
+    device, rows = order.items.device, len(order.items)
+    n, width = max(min(n, int(allowed.sum())), 1), rows + -rows % GROUP
+    barred = pad(torch.from_numpy(~allowed), (0, rows - len(allowed)), value=True).to(device)
+    offset = order.offset.masked_fill(barred, -math.inf)
+
+    @torch.no_grad()
+    def chunk(part: slice) -> tuple[Tensor, ...]:
+        own = torch.as_tensor(user[part].astype(np.int64), device=device)
+        keys = offset.new_empty(len(own), width)
+        keys[:, rows:] = -math.inf
+        torch.addmm(offset, order.users[own], order.items.T, out=keys[:, :rows])
+        for lists, list_rows in excluded:
+            seen = lists[list_rows[part]]
+            cells = seen.owners().astype(np.int64) * width + seen.members
+            keys.view(-1).index_fill_(0, torch.from_numpy(cells).to(device), -math.inf)
+        item = _best(order, own, keys.view(len(own), GROUP, -1), n)
+        pairs = own.repeat_interleave(n)
+        score, head = order.score(pairs, item.view(-1).clamp(min=0)), order.model.head
+        return item, head.predict(score, pairs).view(-1, n), head.liking(score, pairs).view(-1, n)
+
+    with enough_memory("Recommend on the CPU."), workers(device):
+        parts = parallel_map(chunk, spans(len(user), max(CELLS[device.type] // width, 16)))
+    return Top(*(torch.cat(columns).cpu().numpy() for columns in zip(*parts, strict=True)))
+
+
+def _best(order: Order, user: Tensor, keys: Tensor, n: int) -> Tensor:
+    """The best `n` items of each user. `keys[u, j, g]` is that of item j * groups + g."""
+    maxima, groups = keys.amax(1), keys.shape[2]
+    rows = torch.arange(len(user), device=user.device)
+
+    def values(key: Tensor, row: Tensor, item: Tensor) -> Tensor:
+        batch = Batch(user[row], item.clamp(max=len(order.items) - 1), key, None)
+        [value] = batch.map(lambda part: (order.value(part.rating, part.user, part.item),))
+        return value.where(key > -math.inf, -math.inf)
+
+    floor = torch.full_like(maxima[:, 0], -math.inf)
+    if groups >= 2 * n:
+        group = maxima.topk(2 * n, sorted=False).indices
+        key, member = keys.gather(2, group[:, None].expand(-1, GROUP, -1)).max(1)
+        item = (member * groups + group).view(-1)
+        probed = values(key.view(-1), rows.repeat_interleave(2 * n), item).view_as(key)
+        floor = probed.kthvalue(n + 1).values
+        floor -= 1e-5 * floor.abs()  # the same pair may round differently in another batch
+
+    least = order.least_key(floor, maxima.amax(1), user).clamp(min=torch.finfo(keys.dtype).min)
+    row, group = (maxima >= least[:, None]).nonzero().T
+    near = keys[row, :, group]
+    hit, member = (near >= least[row, None]).nonzero().T
+    key, row, item = near[hit, member], row[hit], member * groups + group[hit]
+    value = values(key, row, item)
+
+    kept = (value >= floor[row]).nonzero()[:, 0]
+    for by in (-key, -value, row):
+        kept = kept[by[kept].argsort(stable=True)]
+    row, item = row[kept], item[kept]
+    place = torch.arange(len(row), device=row.device) - torch.searchsorted(row, rows)[row]
+    best, first = row.new_full((len(user), n), -1), place < n
+    best[row[first], place[first]] = item[first]
+    return best

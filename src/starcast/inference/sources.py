@@ -1,0 +1,160 @@
+"""Reading what is handed to a trained model: pairs, lists of ids, and new users' ratings."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from numbers import Number
+from os import PathLike
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from starcast.data.columns import find, plain
+from starcast.data.features import id_column, year_in
+from starcast.data.history import Lists
+from starcast.data.ratings import Ratings
+from starcast.data.rows import RawRows
+from starcast.data.scale import Scale, stated_scale
+from starcast.data.table import Source, Table, from_frame, table_of
+from starcast.data.values import to_numbers
+from starcast.errors import StarcastError, require
+from starcast.inference.catalogue import Catalogue
+
+Id: TypeAlias = str | int
+Ids: TypeAlias = Id | Iterable[Id] | pd.DataFrame | PathLike[str]
+NEW_USER = "new"
+# A column that only one site's export has, and that site's scale.
+_SITES = {"letterboxduri": Scale(0.5, 5), "imdbrating": Scale(1, 10), "const": Scale(1, 10)}
+
+
+def read_ids(ids: Ids, role: str) -> pa.Array:
+    """One id, several, or the `role` column of a DataFrame or Path: as text, without repeats."""
+    if isinstance(ids, str | int):
+        return pa.array([str(ids).strip()])
+    if isinstance(ids, pd.DataFrame | PathLike):
+        table = table_of(ids, 1)
+    else:
+        listed = [ids] if isinstance(ids, Number) else list(ids)  # type: ignore[arg-type]
+        table = from_frame(pd.DataFrame({role: listed}))
+    codes, values = table.text(id_column(table, role))
+    found = pc.unique(values.take(codes))
+    return found.filter(pc.not_equal(found, ""))
+
+
+def read_pairs(
+    source: Source, catalogue: Catalogue, rated: bool, timed: bool
+) -> tuple[RawRows, Ratings]:
+    """A file in which no id is known is refused, since it is usually the wrong file."""
+    raw = RawRows(table_of(source, 2 + rated), rated, timed)
+    (users, items), ratings = catalogue.ids, raw.indexed(*catalogue.ids)
+    if isinstance(source, pd.DataFrame):
+        return raw, ratings
+    require(len(ratings), f"{raw.table.name} holds no {'ratings' if rated else 'pairs'}")
+    if (ratings.user == len(users)).all() and (ratings.item == len(items)).all():
+        user, item = (raw.as_given(role)[0].as_py() for role in ("user", "item"))
+        raise StarcastError(
+            f"the model knows no id in {raw.table.name}, such as user {user!r} and item "
+            f"{item!r}; its own look like {users[0].as_py()!r} and {items[0].as_py()!r}"
+        )
+    return raw, ratings
+
+
+def read_exclusions(source: Source, catalogue: Catalogue, ids: pa.Array) -> Lists:
+    """For each of these users, their items in a table of pairs; or all of a table of items."""
+    table = table_of(source, 1)
+    if len(table.columns) == 1:
+        items = catalogue.find(pa.array(table.cells(0), pa.string()))
+        return Lists.of(np.zeros_like(items), items, 1)[np.zeros(len(ids), int)]
+    raw = RawRows(table, rated=False, timed=False)
+    pairs = raw.indexed(ids, catalogue.ids[1])
+    if len(pairs) and (pairs.item == len(catalogue.items)).all():
+        raise no_item_matches(table.name, raw.as_given("item")[0].as_py(), catalogue)
+    return Lists.of(pairs.user, pairs.item, len(ids) + 1)
+
+
+def no_item_matches(name: str, example: str, catalogue: Catalogue) -> StarcastError:
+    own = catalogue.items.slice(0, 1).to_pylist()[0]
+    titled = f", titled {own['title']!r}" * bool(own["title"])
+    return StarcastError(
+        f"the model knows no item in {name}, such as {example!r}; "
+        f"its own look like {own['id']!r}{titled}"
+    )
+
+
+class Newcomers(NamedTuple):
+    ids: pa.Array
+    ratings: Ratings
+    unmatched: list[str]
+
+
+def read_newcomers(
+    source: Source, catalogue: Catalogue, own: Scale, stated: Sequence[float] | None, timed: bool
+) -> Newcomers:
+    """Ratings by item or by title, moved from the `stated` or recognised scale to the model's."""
+    table = table_of(source, 2)
+    if not len(table):
+        nothing = np.zeros(0, np.int32)
+        return Newcomers(
+            pa.array([NEW_USER]), Ratings(nothing, nothing, nothing.astype(np.float32)), []
+        )
+    header = table.header or _guess_header(table)
+    at = {role: find(header, role) for role in ("user", "item", "title", "year", "rating", "time")}
+    if at["item"] is None and at["title"] is None:
+        at["item"] = find(header, "id")
+    require(
+        at["rating"] is not None and (at["item"], at["title"]) != (None, None),
+        f"{table.name} needs the columns item and rating, or title, year and rating, not {header}",
+    )
+    columns = {role: table.columns[n] for role, n in at.items() if n is not None}
+    columns["item"] = pa.chunked_array([_items(table, at, catalogue)])
+    columns.setdefault(
+        "user", pa.chunked_array([pc.if_else(pc.equal(columns["item"], "").chunk(0), "", NEW_USER)])
+    )
+    raw = RawRows(replace(table, columns=[*columns.values()], header=[*columns]), True, timed)
+
+    sites = (_SITES.get(plain(name)) for name in header)
+    scale = stated_scale(stated, "the scale") if stated else next(filter(None, sites), own)
+    raw.require_on(scale, "; state the ratings' own with --scale LOW,HIGH")
+    ids = pc.unique(raw.as_given("user")) if raw.keep.any() else pa.array([NEW_USER])
+    ratings = raw.indexed(ids, catalogue.ids[1])
+    known = ratings.item < len(catalogue.items)
+    unmatched = pc.unique(raw.as_given("item").filter(~known)).to_pylist()
+    unmatched = [name.removeprefix(_UNMATCHED) for name in unmatched]
+    if unmatched and not known.any():
+        raise no_item_matches(table.name, unmatched[0], catalogue)
+    ratings = ratings[known].latest()
+    return Newcomers(ids, replace(ratings, rating=own.moved_from(scale, ratings.rating)), unmatched)
+
+
+_UNMATCHED = "\0"  # keeps a title like "300" from being taken for an id
+
+
+def _guess_header(table: Table) -> list[str]:
+    if len(table.columns) == 2:
+        return ["item", "rating"]
+    first, second = (to_numbers(table.text(column)[1]) for column in (0, 1))
+    years = not ((second < 1800) | (second > 2100)).any() and not np.isnan(second).all()
+    if years and np.isnan(first).any():
+        return ["title", "year", "rating"]
+    return ["user", "item", "rating", "time"][: len(table.columns)]
+
+
+def _items(table: Table, at: dict[str, int | None], catalogue: Catalogue) -> pa.Array:
+    """Each row's item as the model's id or, failing that, as it was named."""
+    ids = catalogue.ids[1]
+    if at["item"] is not None:
+        codes, names = table.text(at["item"])
+        index = catalogue.find(names)
+        found = ids.take(index.clip(max=len(ids) - 1))
+        return pc.if_else(index < len(ids), found, names).take(codes)
+    assert at["title"] is not None
+    titles = table.cells(at["title"])
+    years = [""] * len(titles) if at["year"] is None else table.cells(at["year"])
+    names = []
+    for title, cell in zip(titles, years, strict=True):
+        rows = catalogue.titles.match(title, year := year_in(cell))
+        label = title + f" ({year})" * bool(year) + " [several match; give the year]" * bool(rows)
+        names.append(ids[rows[0]].as_py() if len(rows) == 1 else label and _UNMATCHED + label)
+    return pa.array(names, pa.string())

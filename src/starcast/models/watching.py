@@ -1,0 +1,81 @@
+"""The "would watch" half of a recommendation, learned from who rated what and nothing else."""
+
+from collections import deque
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import embedding_bag
+
+from starcast.data.history import Lists
+from starcast.models.linalg import Incidence, leading_directions
+from starcast.threads import parallel_map
+
+RANK = 64
+SHRINKAGE = 25.0  # over the root of the ratings a user: sparse data trusts fewer directions
+POPULAR_RATINGS = 10.0  # a user with this many ratings gets half a newcomer's popularity term
+POPULAR_WEIGHT = 0.3
+PIECE = 1 << 18
+
+
+def _sum_over(lists: Lists, table: Tensor) -> Tensor:
+    """For each list, the sum of its members' rows."""
+
+    def piece(starts: np.ndarray) -> Tensor:
+        members = torch.from_numpy(lists.members[starts[0] : starts[-1]]).to(table.device)
+        offsets = torch.from_numpy(starts[:-1] - starts[0]).to(members)
+        return embedding_bag(members, table, offsets, mode="sum")
+
+    cuts = np.unique(np.searchsorted(lists.starts, np.arange(PIECE, len(lists.members), PIECE)))
+    edges = [0, *cuts[cuts < len(lists.starts) - 1], len(lists.starts) - 1]
+    parts = [lists.starts[a : b + 1] for a, b in pairwise(edges)]
+    return torch.cat(parallel_map(piece, parts))
+
+
+class Watching(nn.Module):
+    """watch(u, i) = user_factors[u] . item_factors[i], a smoothed copy of who rated what.
+
+    With R that 0/1 matrix, D the counts and V the leading right singular vectors of
+    D^-1/4 R D^-1/4, it is R D^-1/4 V S V' D^1/4, where S shrinks the weaker directions. The last
+    factor adds the item's popularity, which counts for less the more a user has rated.
+    """
+
+    user_factors: Tensor
+    item_factors: Tensor
+    evidence: Tensor  # what rating an item adds to a user's factors
+
+    def __init__(self, user_factors: Tensor, item_factors: Tensor, evidence: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("user_factors", user_factors)
+        self.register_buffer("item_factors", item_factors)
+        self.register_buffer("evidence", evidence)
+
+    @classmethod
+    def fit(cls, rated: Lists | None, user_counts: Tensor, item_counts: Tensor) -> "Watching":
+        """From each user row's items. Without them there is only popularity."""
+        users, items = user_counts.float().clamp(min=1), item_counts.float().clamp(min=1)
+        popularity = (item_counts / user_counts.count_nonzero())[:, None]
+        rank = min(
+            RANK, int(user_counts.count_nonzero()) // 4, int(item_counts.count_nonzero()) // 4
+        )
+        if rated is None or not rank:
+            return cls(torch.ones_like(users)[:, None], popularity, popularity[:, :0].clone())
+        rated = Lists(rated.starts[: len(users) + 1], rated.members)
+        raters = Lists.of(rated.members, rated.owners(), len(items))
+        sides = (Incidence(n, partial(_sum_over, s)) for n, s in ((users, rated), (items, raters)))
+        [last] = deque(leading_directions(next(sides), next(sides), rank, seed=0), maxlen=1)
+        shrinkage = SHRINKAGE * (int(user_counts.count_nonzero()) / len(rated.members)) ** 0.5
+        kept = last.strength / (last.strength + shrinkage * last.strength[-1].clamp(min=1e-6))
+        evidence = last.basis * items[:, None] ** -0.25 * kept.float()
+        item_factors = torch.cat([last.basis * items[:, None] ** 0.25, popularity], 1)
+        return cls(torch.empty(0), item_factors, evidence).for_users(rated)
+
+    def for_users(self, rated: Lists) -> "Watching":
+        """The same items, with one user row for each of these lists."""
+        counts = torch.from_numpy(rated.counts).to(self.evidence)[:, None]
+        weight = POPULAR_WEIGHT * POPULAR_RATINGS / (POPULAR_RATINGS + counts)
+        if self.evidence.shape[1]:
+            weight = torch.cat([_sum_over(rated, self.evidence), weight], 1)
+        return Watching(weight, self.item_factors, self.evidence)

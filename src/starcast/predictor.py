@@ -1,0 +1,175 @@
+"""The model that users hold: DataFrames in, DataFrames out."""
+
+import logging
+from collections.abc import Sequence
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from starcast.data.table import Source
+from starcast.data.values import index_of
+from starcast.devices import enough_memory
+from starcast.errors import require
+from starcast.files import require_free
+from starcast.inference import recommending, sources, store
+from starcast.inference.explaining import Explanation, explain
+from starcast.inference.folding import Folding
+from starcast.inference.sources import Id, Ids
+from starcast.inference.trained import Trained
+from starcast.threads import torch_threads
+
+log = logging.getLogger("starcast")
+_NO_HISTORY = "This model has no rating histories, so {}; give them with --exclude FILE"
+
+
+class Predictor:
+    """What `starcast.fit` and `starcast.load` return. `model` is its `nn.Module`.
+
+    Tables are given as DataFrames or paths, and `196` and `"196"` are the same id.
+    """
+
+    def __init__(self, trained: Trained, unmatched: list[str] | None = None) -> None:
+        self.trained, self.model = trained, trained.model
+        self.unmatched, self._folded = unmatched or [], unmatched is not None
+
+    def predict(self, pairs: Source, probabilities: bool = False) -> pd.DataFrame:
+        """Predict pairs, which have user, item and optionally time.
+
+        The result has the columns user, item and prediction, then on request one p_LEVEL for each
+        level. Its `attrs` count the rows with `unknown_users` and with `unknown_items`.
+        """
+        scale, catalogue = self.model.head.scale, self.trained.catalogue
+        require(scale.levels or not probabilities, f"the scale {scale} has no level probabilities")
+        raw, ratings = sources.read_pairs(pairs, catalogue, False, self._timed)
+        self._require_own(ratings.user)
+        if isinstance(pairs, pd.DataFrame):
+            kept = slice(None) if raw.keep.all() else raw.keep
+            given = (pairs.iloc[kept, raw.columns[role]] for role in ("user", "item"))
+        else:
+            given = (raw.as_given(role).to_pandas() for role in ("user", "item"))
+
+        predicted, *chances = self.trained.predict(ratings, probabilities)
+        columns = dict(zip(("user", "item"), given, strict=True)) | {"prediction": predicted}
+        if probabilities:
+            columns |= {f"p_{v:g}": p for v, p in zip(scale.values, chances[0].T, strict=True)}
+        result = pd.DataFrame(columns, copy=False)
+        result.attrs = catalogue.unknown(ratings)
+        return result
+
+    def recommend(
+        self,
+        users: Ids | None = None,
+        n: int = 10,
+        *,
+        by: str = "watch",
+        genres: str | Sequence[str] = (),
+        min_year: int | None = None,
+        max_year: int | None = None,
+        candidates: Ids | None = None,
+        exclude: Source | None = None,
+    ) -> pd.DataFrame:
+        """The best `n` unrated items for these users, or for all.
+
+        `by` is "watch", for "would watch" times "would like", or "rating". The result has the
+        columns user, rank, item, prediction, p_high (the chance of a high rating) and title.
+        """
+        require(n >= 1, f"n must be at least 1, not {n}")
+        require(by in ("watch", "rating"), f"by must be watch or rating, not {by!r}")
+        catalogue = self.trained.catalogue
+        ids = catalogue.ids[0] if users is None else sources.read_ids(users, "user")
+        require(len(ids), "no users were given")
+        if self._folded:
+            self._require_own(index_of(ids, catalogue.ids[0]))
+        allowed = catalogue.having(
+            [genres] if isinstance(genres, str) else genres, min_year, max_year
+        )
+        if candidates is not None:
+            names = sources.read_ids(candidates, "item")
+            index = catalogue.find(names)
+            unknown = names.filter(index == len(allowed)).to_pylist()
+            if unknown and len(unknown) == len(names):
+                raise sources.no_item_matches("the candidates", unknown[0], catalogue)
+            if unknown:
+                log.warning(f"Left out {len(unknown):,} unknown candidates, such as {unknown[0]!r}")
+            allowed &= np.isin(np.arange(len(allowed)), index)
+        excluded = None if exclude is None else sources.read_exclusions(exclude, catalogue, ids)
+        if not (excluded or self.trained.history):
+            log.warning(_NO_HISTORY.format("lists may hold items already rated"))
+        return recommending.recommend(self.trained, ids, n, by, allowed, excluded)
+
+    def fold_in(self, ratings: Source, scale: Sequence[float] | None = None) -> "Predictor":
+        """A model of new users alone, from their ratings and without retraining.
+
+        The ratings have item and rating, or title, year and rating; without a user column they
+        are those of the user "new". `scale` is their (low, high) if it is not the model's. The
+        result's `unmatched` lists the items that were not found.
+        """
+        own, catalogue = self.model.head.scale, self.trained.catalogue
+        require(not self._folded, "fold users into the model that was trained or loaded")
+        new = sources.read_newcomers(ratings, catalogue, own, scale, self._timed)
+        folding = self._folding
+        with torch_threads(1):  # the matrices are small
+            return Predictor(folding.fold_in(new.ids, new.ratings), new.unmatched)
+
+    def similar(self, item: Id, n: int = 10) -> pd.DataFrame:
+        """The items most like one, named by id or title: rank, item, similarity and title."""
+        require(n >= 1, f"n must be at least 1, not {n}")
+        result = recommending.similar(self.trained, self._item(item), n)
+        require(len(result), f"the model knows too little of item {item!r} to compare it")
+        return result
+
+    def explain(self, user: Id, item: Id) -> Explanation:
+        """One prediction as its bias terms and its taste term, with its distribution."""
+        index = index_of(sources.read_ids(user, "user"), self.trained.catalogue.ids[0])
+        self._require_own(index)
+        if not self.trained.catalogue.row_counts[0][index[0]]:
+            log.warning(f"User {user!r} has no ratings in the model")
+        return explain(self.trained, int(index[0]), self._item(item))
+
+    def evaluate(self, ratings: Source, exclude: Source | None = None) -> dict[str, float]:
+        """The `test/...` metrics of metrics.json, and those of the top-10 lists.
+
+        A model without histories needs its training pairs as `exclude` for the latter.
+        """
+        from starcast.evaluation.full import evaluate  # torchmetrics takes a second to import
+        from starcast.evaluation.lists import list_metrics
+
+        trained, catalogue = self.trained, self.trained.catalogue
+        raw, indexed = sources.read_pairs(ratings, catalogue, True, self._timed)
+        require(len(indexed), f"{raw.table.name} holds no ratings")
+        raw.require_on(self.model.head.scale, "")
+        self._require_own(indexed.user)
+        fitted = [trained.history.fitted] if trained.history else []
+        if exclude is not None:
+            fitted.append(sources.read_exclusions(exclude, catalogue, catalogue.ids[0]))
+        with enough_memory("Evaluate on the CPU."):
+            metrics = evaluate(self.model, catalogue, indexed, "test").metrics
+        if not fitted:
+            log.warning(_NO_HISTORY.format("its top-10 lists are not scored"))
+        return metrics | (list_metrics(trained, indexed, fitted) if fitted else {})
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write a model folder, histories included. Only an earlier model is ever replaced."""
+        target = Path(folder).expanduser()
+        require_free(target, (store.DESCRIPTION, *store.FILES) * store.is_model(target))
+        store.save_model(target, self.trained)
+
+    @property
+    def _timed(self) -> bool:
+        return getattr(self.model.scorer, "uses_time", True)
+
+    @cached_property
+    def _folding(self) -> Folding:
+        return Folding(self.trained)
+
+    def _item(self, name: Id) -> int:
+        return self.trained.catalogue.item(sources.read_ids(name, "item")[0].as_py())
+
+    def _require_own(self, user: np.ndarray) -> None:
+        ids = self.trained.catalogue.ids[0]
+        if self._folded:
+            problem = f"this model holds only the users folded in, such as {ids[0].as_py()!r}"
+            require((user < len(ids)).all(), problem)
