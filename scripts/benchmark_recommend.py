@@ -52,12 +52,14 @@ def peer_seconds(model: Predictor, train: pd.DataFrame) -> float:
     """`implicit` ranks by one dot product, here with the factors of the would-watch part."""
     from implicit.cpu.als import AlternatingLeastSquares
     from scipy.sparse import csr_matrix
+    from threadpoolctl import threadpool_limits
 
     watching, peer = model.trained.watching, AlternatingLeastSquares()
     rated = csr_matrix((train.rating, (train.user.factorize()[0], train.item.factorize()[0])))
     peer.user_factors = watching.user_factors[: rated.shape[0]].numpy()
     peer.item_factors = watching.item_factors[: rated.shape[1]].numpy()
-    return best(partial(peer.recommend, np.arange(rated.shape[0]), rated))
+    with threadpool_limits(1, "blas"):  # as it asks; it runs threads of its own
+        return best(partial(peer.recommend, np.arange(rated.shape[0]), rated))
 
 
 def speed(root: Path, solver: str) -> dict[str, str]:

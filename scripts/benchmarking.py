@@ -2,12 +2,10 @@
 
 import argparse
 import json
-import os
 import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -97,16 +95,25 @@ class Timed(NamedTuple):
     gigabytes: float
 
 
+# A process inherits its parent's peak memory, so commands start from a small one of their own.
+_METER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+code = subprocess.call(sys.argv[1:])
+peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+print(f"\\n{time.perf_counter() - start} {peak * 1024 / 1e9}", end="")
+sys.exit(code)
+"""
+
+
 def timed(command: Sequence[Any]) -> Timed:
     """Run a command; its wall time and peak memory."""
-    start = time.perf_counter()
-    process = subprocess.Popen([*map(str, command)], stdout=subprocess.PIPE, text=True)
-    assert process.stdout
-    output = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"failed: {command}\n{output}")
-    return Timed(output, time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9)
+    words = [sys.executable, "-c", _METER, *map(str, command)]
+    done = subprocess.run(words, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"failed: {command}\n{done.stdout}{done.stderr}")
+    output, _, figures = done.stdout.rpartition("\n")
+    return Timed(output, *map(float, figures.split()))
 
 
 def train_command(out: Path, *overrides: str) -> dict[str, Any]:

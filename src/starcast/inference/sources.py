@@ -125,6 +125,8 @@ def read_newcomers(
     if unmatched and not known.any():
         raise no_item_matches(table.name, unmatched[0], catalogue)
     ratings = ratings[known].latest()
+    if ratings.time is not None and np.isnan(ratings.time).any():
+        ratings = replace(ratings, time=None)
     return Newcomers(ids, replace(ratings, rating=own.moved_from(scale, ratings.rating)), unmatched)
 
 
