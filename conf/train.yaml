@@ -1,15 +1,14 @@
 defaults:
+  - command
   - _self_
   - data: demo
-  - model: factorization
   - head: auto
   - solver: gibbs
+  - model: factorization  # after the solver, which it may choose
   - trainer: default
   - sweep: grid
   - experiment: null
   - override hydra/sweeper: null
-  - override hydra/job_logging: none
-  - override hydra/hydra_logging: none
 
 seed: 0        # of the model; data.seed fixes the split
 out: null      # the run's folder; null makes a new one under runs/
@@ -18,11 +17,6 @@ folds: null    # cross-validate on so many folds, then fit on all of them
 refit: null    # train+val or all: fit again on more rows at the end
 
 hydra:
-  output_subdir: null
-  job:
-    chdir: false
-  run:
-    dir: .
   sweep:
     dir: ${out}
     subdir: ${sweep.trial}

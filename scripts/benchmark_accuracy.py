@@ -21,10 +21,6 @@ from benchmarking import (
 )
 
 import starcast
-from starcast.data.loading import load_dataset
-from starcast.data.ratings import Ratings
-from starcast.training.config import compose
-from starcast.training.settings import check
 
 LARGE = ["model.rank=128", "solver.sweeps=300"]
 
@@ -82,24 +78,14 @@ def records(root: Path, names: list[str]) -> Iterator[list[object]]:
         yield best("10M", folder / "test.txt", *fixed_split(folder), *LARGE)
 
 
-def ridge_effects(train: Ratings, wanted: Ratings, penalty: float) -> float:
-    """The RMSE of the mean plus shrunk item effects plus shrunk user effects."""
-    left, predicted = train.rating - train.rating.mean(), np.full(len(wanted), train.rating.mean())
-    for index, target in ((train.item, wanted.item), (train.user, wanted.user)):
-        size = max(index.max(), target.max()) + 1
-        effect = np.bincount(index, left, size) / (np.bincount(index, minlength=size) + penalty)
-        left, predicted = left - effect[index], predicted + effect[target]
-    return rmse(predicted, wanted.rating)
-
-
 def against_ridge(root: Path, name: str) -> list[object]:
     overrides = data_overrides(root, name)
-    data = load_dataset(check(compose(overrides)).data)
-    penalty = min(np.arange(1, 10.1, 0.25), key=lambda p: ridge_effects(data.train, data.val, p))
+    with scratch() as out:
+        ladder = starcast.baselines(*overrides, f"out={out}").table.set_index("model")
     ours = train_here(*overrides)
     return [
         name,
-        ridge_effects(data.train, data.test, penalty),
+        ladder.rmse["ridge item+user"],
         ours["test/rmse"],
         ours["test/rmse_no_time"],
     ]

@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING, Any
 from starcast.errors import StarcastError
 
 if TYPE_CHECKING:
+    from starcast.analysis.results import Analysis
     from starcast.data.table import Source
     from starcast.inference.description import ScorerFactory
     from starcast.predictor import Predictor
     from starcast.training.run import Run
 
-__all__ = ["StarcastError", "export", "fit", "load", "train"]
+__all__ = ["StarcastError", "baselines", "explore", "export", "fit", "load", "study", "train"]
 
 
 def train(*overrides: str) -> Run:
@@ -89,3 +90,26 @@ def export(
     from starcast.inference import exporting
 
     exporting.export(Path(source).expanduser(), Path(folder).expanduser(), format, with_history)
+
+
+def _analyse(command: str, overrides: Sequence[str]) -> Analysis:
+    from starcast.training.entry import analyse
+
+    analysis = analyse(command, overrides)
+    assert analysis is not None, "flags that only print belong on the command line"
+    return analysis
+
+
+def explore(*overrides: str) -> Analysis:
+    """Do what `starcast explore` does with these words."""
+    return _analyse("explore", overrides)
+
+
+def baselines(*overrides: str) -> Analysis:
+    """Do what `starcast baselines` does with these words."""
+    return _analyse("baselines", overrides)
+
+
+def study(*overrides: str) -> Analysis:
+    """Do what `starcast study` does with these words."""
+    return _analyse("study", overrides)

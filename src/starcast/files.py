@@ -3,6 +3,8 @@
 import json
 import shutil
 import tempfile
+import time
+import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -48,3 +50,10 @@ def require_free(folder: Path, replaceable: Collection[str] = ()) -> None:
     taken = folder.is_dir() and any(path.name not in replaceable for path in folder.iterdir())
     require(not taken, f"{folder} is not empty: choose another folder")
     require(folder.resolve() != Path.cwd(), "choose a folder other than the current one")
+
+
+def folder_for(out: str | None) -> Path:
+    """The folder that `out=` names, or a new name under runs/."""
+    if out:
+        return Path(out).expanduser()
+    return Path("runs", f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{uuid.uuid4().hex[:4]}")

@@ -21,7 +21,11 @@ def test_a_wheel_works_outside_the_checkout_with_all_its_configs(tmp_path):
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", "dist", "tree"]
     subprocess.run(build, check=True, capture_output=True)
     shutil.unpack_archive(next(Path("dist").iterdir()), "site", "zip")
-    for source, target, pattern in (("conf", "starcast/conf", "*.yaml"), ("src", "", "*.py")):
+    for source, target, pattern in (
+        ("conf", "starcast/conf", "*.yaml"),
+        ("src", "", "*.py"),
+        ("src", "", "*.html"),
+    ):
         wanted = {path.relative_to(ROOT / source) for path in (ROOT / source).rglob(pattern)}
         assert wanted and all(Path("site", target, path).exists() for path in wanted)
 

@@ -47,29 +47,17 @@ def test_gradcheck(link):
 
 
 @each_link
-def test_maximum_likelihood_equals_r_clm(link):
+def test_cutpoints_and_likelihood_equal_those_of_r_clm(link):
     here = Path(__file__).parent
     sample = torch.tensor(pd.read_csv(here / "clm_sample.csv").to_numpy())
     expected = pd.read_csv(here / "clm_expected.csv").query("link == @link").estimate.tolist()
-    head, weights = head_with(link), torch.zeros(3, dtype=torch.float64, requires_grad=True)
-    optimizer = torch.optim.LBFGS(
-        [weights, *head.parameters()], max_iter=200, line_search_fn="strong_wolfe"
-    )
-
-    def loss():
-        optimizer.zero_grad()
-        total = head.loss(Score(sample[:, :3] @ weights), sample[:, 3]).sum()
-        total.backward()
-        return total
-
-    optimizer.step(loss)
-    found = [*head.cutpoints().tolist(), *weights.tolist(), -loss().item()]
-    assert found == pytest.approx(expected[:8], abs=1e-4)
-
-    fixed_scores = head_with(link)
+    head, scores = head_with(link), sample[:, :3] @ torch.tensor(expected[4:7], dtype=torch.float64)
     for _ in range(15):
-        fixed_scores.refit(sample[:, :3] @ weights.detach(), sample[:, 3])
-    assert fixed_scores.cutpoints().tolist() == pytest.approx(expected[:4], abs=1e-4)
+        head.refit(scores, sample[:, 3])
+    assert head.cutpoints().tolist() == pytest.approx(expected[:4], abs=1e-4)
+    assert -head.loss(Score(scores), sample[:, 3]).sum().item() == pytest.approx(
+        expected[7], abs=1e-4
+    )
 
 
 @pytest.mark.parametrize("score", [-35.0, 35.0])

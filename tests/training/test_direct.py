@@ -18,7 +18,12 @@ UNSPLIT = ["data.test_fraction=0", "data.val_fraction=0", "trainer.progress=fals
 
 @pytest.mark.parametrize(
     "chosen",
-    [{}, {"solver": "autograd", "head": "ordinal", "model.rank": 3}, {"experiment": "fast"}],
+    [
+        {},
+        {"solver": "autograd", "head": "ordinal", "model.rank": 3},
+        {"experiment": "fast"},
+        {"model": "neighbours"},
+    ],
 )
 def test_the_defaults_are_those_of_the_command(chosen):
     words = [f"{key}={value}" for key, value in chosen.items()]

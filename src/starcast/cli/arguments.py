@@ -4,7 +4,12 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 # These take Hydra overrides, and Hydra prints their help.
-WITH_OVERRIDES = {"train": "train a model"}
+WITH_OVERRIDES = {
+    "train": "train a model",
+    "explore": "describe ratings in an HTML page",
+    "baselines": "score a ladder of simple models",
+    "study": "study the neighbour hybrid over k",
+}
 
 
 def numbers(text: str) -> list[float]:

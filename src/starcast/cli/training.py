@@ -3,7 +3,8 @@
 import shlex
 from argparse import Namespace
 
-from starcast.training.entry import launch
+from starcast.messages import printable
+from starcast.training.entry import analyse, launch
 
 
 def train(arguments: Namespace) -> None:
@@ -20,3 +21,14 @@ def train(arguments: Namespace) -> None:
     if not any(word.startswith(("data=", "from=")) for word in arguments.overrides):
         print("Those ratings were synthetic. For real ones:")
         print("  starcast train data=ml-100k\n  starcast train data=file data.path=RATINGS.csv")
+
+
+def _analysis(arguments: Namespace) -> None:
+    if analysis := analyse(arguments.command, arguments.overrides):
+        from starcast.report.text import analysis_table
+
+        print(printable(f"\n{analysis_table(analysis.table)}\n\n{analysis.verdict}".rstrip()))
+        print(f"Wrote {', '.join(map(str, analysis.files))}")
+
+
+explore = baselines = study = _analysis

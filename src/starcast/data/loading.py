@@ -64,8 +64,9 @@ def build_dataset(
     notes = [raw.describe()]
 
     ratings = _with_useful_times(raw, read).latest()
-    if len(ratings) < len(read):
-        notes.append(f"Dropped {len(read) - len(ratings):,} earlier ratings of pairs rated again")
+    unrated, repeated = raw.unrated, len(read) - len(ratings)
+    if repeated:
+        notes.append(f"Dropped {repeated:,} earlier ratings of pairs rated again")
 
     rng = np.random.default_rng(settings.seed)
     strangers = user_ids[:0]
@@ -73,8 +74,9 @@ def build_dataset(
         test = raw_test.require_on(scale, _RESCALE).indexed(user_ids, item_ids)
         strangers = raw_test.as_given("user").filter(test.user == len(user_ids))
         notes.append(raw_test.describe())
-        if (shared := _shared(ratings, test)) is not None:
-            ratings = ratings[~shared]
+        unrated += raw_test.unrated
+        if (shared := ratings.among(test)).any():
+            ratings, repeated = ratings[~shared], repeated + int(shared.sum())
             notes.append(f"Left out of training {shared.sum():,} pairs that the test file holds")
             require(len(ratings), f"every training pair is also in {raw_test.table.name}")
     else:
@@ -84,7 +86,18 @@ def build_dataset(
     users = user_features(tables.get("users"), user_ids)
     items = item_features(tables.get("items"), item_ids)
     return Dataset(
-        train, val, test, scale, user_ids, item_ids, users, items, strangers, tuple(notes)
+        train,
+        val,
+        test,
+        scale,
+        user_ids,
+        item_ids,
+        users,
+        items,
+        strangers,
+        unrated,
+        repeated,
+        tuple(notes),
     )
 
 
@@ -124,13 +137,6 @@ def _with_useful_times(raw: RawRows, ratings: Ratings) -> Ratings:
     problem = "is not a time (data.columns.time=false ignores them)"
     raw.table.refuse(raw.keep & np.isnan(raw.time), raw.columns["time"], problem)
     return ratings
-
-
-def _shared(ratings: Ratings, test: Ratings) -> np.ndarray | None:
-    """Which ratings' pairs are also test pairs; None if there are none."""
-    pairs, wanted = np.sort(ratings.pairs()), np.sort(test.pairs())
-    both = wanted[pairs[np.searchsorted(pairs, wanted).clip(max=len(pairs) - 1)] == wanted]
-    return np.isin(ratings.pairs(), both) if len(both) else None
 
 
 def _split(

@@ -22,10 +22,16 @@ def gather(table: np.ndarray, index: np.ndarray) -> np.ndarray:
     return found
 
 
-def tally(index: np.ndarray, size: int) -> np.ndarray:
-    """`bincount`, without its 64-bit copy of the whole input."""
-    pieces = np.array_split(index, len(index) // max(1 << 18, 4 * size) + 1)
-    return sum((np.bincount(piece, minlength=size) for piece in pieces), np.zeros(size, np.int64))
+def tally(index: np.ndarray, size: int, weights: np.ndarray | None = None) -> np.ndarray:
+    """`bincount`, without its 64-bit copies of the whole input."""
+    total, step = (
+        np.zeros(size, np.int64 if weights is None else np.float64),
+        max(1 << 16, 4 * size),
+    )
+    for start in range(0, len(index), step):
+        part = slice(start, start + step)
+        total += np.bincount(index[part], None if weights is None else weights[part], size)
+    return total
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,15 @@ class Ratings:
         """One int64 for each distinct (user, item)."""
         return self.user.astype(np.int64) << 32 | self.item
 
+    def among(self, other: "Ratings") -> np.ndarray:
+        """Which of these pairs are also in `other`."""
+        own, theirs = self.pairs(), other.pairs()
+        own.sort()
+        theirs.sort()
+        few, many = sorted((own, theirs), key=len)
+        both = few[many[np.searchsorted(many, few).clip(max=len(many) - 1)] == few]
+        return np.isin(self.pairs(), both) if len(both) else np.zeros(len(self), dtype=bool)
+
     def latest(self) -> "Ratings":
         """Keep one rating a pair: the latest by time, then the last in the file."""
         if np.diff(np.sort(self.pairs())).all():
@@ -83,6 +98,8 @@ class Dataset:
     users: UserFeatures
     items: ItemFeatures
     strangers: pa.Array  # the id in each test row whose user is unknown
+    unrated: int  # rows skipped for having no rating
+    repeated: int  # ratings dropped because their pair was rated again
     notes: tuple[str, ...] = ()
 
     @property

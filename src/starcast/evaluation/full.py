@@ -10,6 +10,7 @@ from starcast.data.ratings import Ratings
 from starcast.evaluation.concordance import concordant_fraction
 from starcast.evaluation.metrics import RatingMetrics, measure
 from starcast.inference.catalogue import Catalogue
+from starcast.models.heads import Score
 from starcast.models.model import Batch, RatingModel
 from starcast.threads import workers
 
@@ -69,13 +70,13 @@ def _ordinal_sums(model: RatingModel, batch: Batch) -> tuple[float, np.ndarray]:
     head = model.head
     cuts = torch.arange(head.scale.levels - 1, device=batch.user.device)
 
-    def sums(chunk: Batch) -> tuple[Tensor, Tensor]:
-        chance = head.exceedance(model(chunk), chunk.user)
+    def sums(chunk: Batch, score: Score) -> tuple[Tensor, Tensor]:
+        chance = head.exceedance(score, chunk.user)
         outcome = (head.level(chunk.rating)[:, None] > cuts).float()
         cell = ((chance * BINS).long().clamp_(0, BINS - 1) + cuts * BINS).view(-1)
         terms = (None, chance.view(-1), outcome.view(-1))
         binned = torch.stack([cell.bincount(term, len(cuts) * BINS).double() for term in terms])
         return (chance - outcome).square_().sum()[None], binned.view(1, 3, -1, BINS)
 
-    squares, binned = batch.map(sums)
+    squares, binned = model.map(batch, sums)
     return squares.double().sum().item(), binned.sum(0).cpu().numpy()

@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 from torchmetrics import MeanAbsoluteError, MeanMetric, MeanSquaredError
 
+from starcast.models.heads import Score
 from starcast.models.model import Batch, RatingModel
 
 
@@ -23,12 +24,12 @@ class RatingMetrics(nn.Module):
     def update(self, model: RatingModel, batch: Batch) -> Tensor:
         """Take these rows in, and return their predictions."""
 
-        def judge(chunk: Batch) -> tuple[Tensor, ...]:
-            score, head, user = model(chunk), model.head, chunk.user
+        def judge(chunk: Batch, score: Score) -> tuple[Tensor, ...]:
+            head, user = model.head, chunk.user
             losses = () if self.nll is None else (-head.log_likelihood(score, chunk.rating, user),)
             return head.predict(score, user), *losses
 
-        prediction, *losses = batch.map(judge)
+        prediction, *losses = model.map(batch, judge)
         self.rmse.update(prediction, batch.rating)
         self.mae.update(prediction, batch.rating)
         if self.nll is not None:

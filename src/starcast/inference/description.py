@@ -13,9 +13,10 @@ from starcast.inference.catalogue import Catalogue
 from starcast.models.factorization import Factorization
 from starcast.models.heads import GaussianHead, Head, OrdinalHead
 from starcast.models.model import RatingModel
+from starcast.models.neighbours import Neighbours
 
 FORMAT = 1
-SCORERS: dict[str, Any] = {"factorization": Factorization}
+SCORERS: dict[str, Any] = {"factorization": Factorization, "neighbours": Neighbours}
 # Makes a user's own scorer, given the numbers of user rows and item rows.
 ScorerFactory: TypeAlias = Callable[[int, int], nn.Module]
 

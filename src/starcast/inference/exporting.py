@@ -21,6 +21,7 @@ from starcast.inference.trained import Trained
 from starcast.messages import silenced
 from starcast.models.heads import GaussianHead
 from starcast.models.model import Batch, RatingModel
+from starcast.models.neighbours import Neighbours
 
 log = logging.getLogger("starcast")
 FORMATS = ("model", "onnx", "parquet")
@@ -36,6 +37,10 @@ def export(source: Path, folder: Path, form: str, with_history: bool) -> None:
         log.warning(f"{source} is away from its run: no titles, and lists go by popularity")
     require(trained.history or not with_history, f"{source} has no history to include")
     if form == "model":
+        require(
+            with_history or not isinstance(trained.model.scorer, Neighbours),
+            "model=neighbours consists of its training ratings: add --with-history to export them",
+        )
         save_model(folder, trained if with_history else replace(trained, history=None))
         return
     trained.factorization(f"the {form} format")

@@ -43,12 +43,9 @@ class Order:
         self.users, self.items = watching.user_factors[:, :0], watching.item_factors[:, :0]
         self.offset = watching.item_factors.new_zeros(len(self.items))
 
-    def score(self, user: Tensor, item: Tensor) -> Score:
-        return self.model(Batch(user, item, user, None))
-
-    def value(self, key: Tensor, user: Tensor, item: Tensor) -> Tensor:
+    def value(self, key: Tensor, user: Tensor, score: Score) -> Tensor:
         """What the list is sorted by."""
-        return self.model.head.predict(self.score(user, item), user)
+        return self.model.head.predict(score, user)
 
     def least_key(self, floor: Tensor, best: Tensor, user: Tensor) -> Tensor:
         """For each user, a key below which no value reaches `floor`. `best` is their highest."""
@@ -88,8 +85,8 @@ class ByWatching(Order):
         super().__init__(trained)
         self.users, self.items = trained.watching.user_factors, trained.watching.item_factors
 
-    def value(self, key: Tensor, user: Tensor, item: Tensor) -> Tensor:
-        return key.clamp(min=LEAST_WATCH) * self.model.head.liking(self.score(user, item), user)
+    def value(self, key: Tensor, user: Tensor, score: Score) -> Tensor:
+        return key.clamp(min=LEAST_WATCH) * self.model.head.liking(score, user)
 
     def least_key(self, floor: Tensor, best: Tensor, user: Tensor) -> Tensor:
         return floor.where(floor > LEAST_WATCH, -math.inf)
@@ -104,7 +101,7 @@ class ByPopularity(Order):
         places = np.argsort(np.argsort(-counts, kind="stable"))
         self.offset = torch.from_numpy(-places).to(self.offset)
 
-    def value(self, key: Tensor, user: Tensor, item: Tensor) -> Tensor:
+    def value(self, key: Tensor, user: Tensor, score: Score) -> Tensor:
         return key
 
     def least_key(self, floor: Tensor, best: Tensor, user: Tensor) -> Tensor:
@@ -142,7 +139,10 @@ def top(
             keys.view(-1).index_fill_(0, torch.from_numpy(cells).to(device), -math.inf)
         item = _best(order, own, keys.view(len(own), GROUP, -1), n)
         pairs = own.repeat_interleave(n)
-        score, head = order.score(pairs, item.view(-1).clamp(min=0)), order.model.head
+        score, head = (
+            order.model(Batch(pairs, item.view(-1).clamp(min=0), pairs, None)),
+            order.model.head,
+        )
         return item, head.predict(score, pairs).view(-1, n), head.liking(score, pairs).view(-1, n)
 
     with enough_memory("Recommend on the CPU."), workers(device):
@@ -157,7 +157,7 @@ def _best(order: Order, user: Tensor, keys: Tensor, n: int) -> Tensor:
 
     def values(key: Tensor, row: Tensor, item: Tensor) -> Tensor:
         batch = Batch(user[row], item.clamp(max=len(order.items) - 1), key, None)
-        [value] = batch.map(lambda part: (order.value(part.rating, part.user, part.item),))
+        [value] = order.model.map(batch, lambda b, score: (order.value(b.rating, b.user, score),))
         return value.where(key > -math.inf, -math.inf)
 
     floor = torch.full_like(maxima[:, 0], -math.inf)

@@ -65,7 +65,7 @@ class Head(nn.Module, ABC):
     def _standardized(self, score: Score, user: Tensor | None) -> Tensor:
         return (self.cutpoints(user) - score.mean[:, None]) / self.deviation(score)[:, None]
 
-    def _edges_of(self, score: Score, rating: Tensor, user: Tensor | None) -> tuple[Tensor, Tensor]:
+    def edges(self, score: Score, rating: Tensor, user: Tensor | None) -> tuple[Tensor, Tensor]:
         """The standardized cutpoints below and above each rating; infinite at the scale's ends."""
         level, last = self.level(rating)[:, None], self.scale.levels - 1
         cutpoints, deviation = self.cutpoints(user).expand(len(level), -1), self.deviation(score)
@@ -97,7 +97,7 @@ class Head(nn.Module, ABC):
 
     def log_likelihood(self, score: Score, rating: Tensor, user: Tensor | None = None) -> Tensor:
         """log P(rating), for each pair."""
-        return log_between(LINKS[self.link], *self._edges_of(score, rating, user))
+        return log_between(LINKS[self.link], *self.edges(score, rating, user))
 
 
 class OrdinalHead(Head):
@@ -137,9 +137,7 @@ class OrdinalHead(Head):
     def refit(self, score: Tensor, rating: Tensor) -> None:
         """One step of Fisher scoring, with the information taken from per-rating gradients."""
         with torch.enable_grad():
-            edges = [
-                e.detach().requires_grad_() for e in self._edges_of(Score(score), rating, None)
-            ]
+            edges = [e.detach().requires_grad_() for e in self.edges(Score(score), rating, None)]
             slopes = torch.autograd.grad(log_between(LINKS[self.link], *edges).sum(), edges)
         raw, level = self.first_and_log_gaps, self.level(rating)[:, None]
         by_edge = score.new_zeros(len(score), self.scale.levels + 1)

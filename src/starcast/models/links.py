@@ -17,6 +17,8 @@ class Link(NamedTuple):
     log_cdf: Function
     log_survival: Function
     quantile: Function
+    log_density: Function
+    log_density_slope: Function
 
 
 def _normal_survival(x: Tensor) -> Tensor:
@@ -41,15 +43,29 @@ def _cloglog_log_cdf(x: Tensor) -> Tensor:
 
 
 LINKS = {
-    "logit": Link(lambda x: torch.sigmoid(-x), logsigmoid, lambda x: logsigmoid(-x), torch.logit),
+    "logit": Link(
+        lambda x: torch.sigmoid(-x),
+        logsigmoid,
+        lambda x: logsigmoid(-x),
+        torch.logit,
+        lambda x: logsigmoid(x) + logsigmoid(-x),
+        lambda x: -torch.tanh(x / 2),
+    ),
     "probit": Link(
-        _normal_survival, lambda x: _normal_log_survival(-x), _normal_log_survival, ndtri
+        _normal_survival,
+        lambda x: _normal_log_survival(-x),
+        _normal_log_survival,
+        ndtri,
+        lambda x: -(x * x + math.log(2 * math.pi)) / 2,
+        torch.neg,
     ),
     "cloglog": Link(
         lambda x: torch.exp(-_hazard(x)),
         _cloglog_log_cdf,
         lambda x: -_hazard(x),
         lambda p: torch.log(-torch.log1p(-p)),
+        lambda x: x - _hazard(x),
+        lambda x: 1 - _hazard(x),
     ),
 }
 

@@ -62,6 +62,13 @@ class RatingModel(nn.Module):
         score = self.scorer(batch.user, batch.item, batch.time)
         return Score(score) if isinstance(score, Tensor) else score
 
+    def map(self, batch: Batch, use: Callable[[Batch, Score], tuple[Tensor, ...]]) -> list[Tensor]:
+        """`Batch.map` of a function that also gets each piece's scores."""
+        if not getattr(self.scorer, "takes_whole_batches", False):
+            return batch.map(lambda piece: use(piece, self(piece)))
+        with torch.no_grad():
+            return list(use(batch, self(batch)))
+
 
 def altered(module: Module, **parts: Tensor | nn.Module) -> Module:
     """A copy of a module with some parts replaced. It shares the tensors of the others."""

@@ -1,12 +1,16 @@
 """Tables for the terminal."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from starcast.inference.explaining import Explanation
 from starcast.messages import printable
+
+if TYPE_CHECKING:
+    from starcast.inference.explaining import Explanation
+
+_FORMATS = {"loglik": "{:.1f}", "aic": "{:.1f}", "lr": "{:.1f}", "df": "{:.0f}", "p": "{:.2g}"}
 
 
 def metrics_table(metrics: Mapping[str, Any]) -> str:
@@ -21,7 +25,7 @@ def metrics_table(metrics: Mapping[str, Any]) -> str:
     return pd.DataFrame(columns).to_string(na_rep="", col_space=10) if columns else ""
 
 
-def explanation_text(explanation: Explanation) -> str:
+def explanation_text(explanation: "Explanation") -> str:
     """The terms, and the distribution as bars."""
     terms = explanation.terms.assign(term=explanation.terms["term"].map(printable))
     width = terms["term"].str.len().max()
@@ -35,3 +39,25 @@ def explanation_text(explanation: Explanation) -> str:
     for level, chance in explanation.probabilities.items():
         lines.append(f"{level:6g}  {chance:6.1%}  {'#' * round(40 * chance)}")
     return "\n".join(lines)
+
+
+def analysis_table(table: pd.DataFrame) -> str:
+    """The comparisons of a study, columns like lr_vs_pearson, each get a table of their own."""
+
+    def aligned(part: pd.DataFrame) -> str:
+        name = part.columns[0]
+        left = f"{{:<{max(part[name].str.len().max(), len(name))}}}".format
+        shown = part.rename(columns={name: left(name)})
+        formats = {left(name): left} | {k: v.format for k, v in _FORMATS.items()}
+        return shown.to_string(index=False, formatters=formats, float_format="{:.6f}".format)
+
+    parts = [aligned(table[[name for name in table if "_vs_" not in name]])]
+    for other, title in (("pearson", "the Pearson pair"), ("previous_k", "the k before")):
+        if (own := table.filter(like=f"_vs_{other}").dropna()).size:
+            own = table[["blocks", "k"]].join(
+                own.rename(columns=lambda n: n.partition("_vs_")[0]), how="inner"
+            )
+            parts.append(
+                f"Against {title}: change in RMSE, and likelihood-ratio test\n{aligned(own)}"
+            )
+    return "\n\n".join(parts)

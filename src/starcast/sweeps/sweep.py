@@ -14,7 +14,7 @@ from omegaconf import DictConfig
 
 from starcast.data.ratings import Dataset
 from starcast.errors import require
-from starcast.files import write_json
+from starcast.files import folder_for, write_json
 from starcast.inference.output import write_table
 from starcast.sweeps.grid import Grid
 from starcast.sweeps.launching import Launcher
@@ -46,7 +46,7 @@ def sweep(context: HydraContext, config: DictConfig, arguments: Sequence[str]) -
     search = method(space, settings)
     check(compose(space.example(), *settings.sweep.final))
 
-    folder, device = run.folder_for(settings), settings.trainer.device()
+    folder, device = folder_for(settings.out), settings.trainer.device()
     run.require_unused(folder, settings.resume, MARKER)
     dataset = run.read_data(settings, device)
     from starcast.training.validation import fold_datasets

@@ -9,13 +9,15 @@ from starcast.errors import require
 from starcast.models.factorization import BIASES, Factorization
 from starcast.models.heads import GaussianHead, Head, OrdinalHead
 from starcast.models.model import Batch, RatingModel
+from starcast.models.neighbours import Neighbours, NeighbourSettings
 from starcast.solvers.autograd import Autograd
 from starcast.solvers.base import Problem, Solver, World
 from starcast.solvers.gibbs.solver import Gibbs
+from starcast.solvers.newton import Newton
 from starcast.solvers.sgd import Sgd
 from starcast.training.settings import Settings
 
-SOLVERS = {"gibbs": Gibbs, "sgd": Sgd, "autograd": Autograd}
+SOLVERS = {"gibbs": Gibbs, "sgd": Sgd, "autograd": Autograd, "newton": Newton}
 
 
 def build_head(settings: Settings, dataset: Dataset) -> Head:
@@ -31,6 +33,8 @@ def build_head(settings: Settings, dataset: Dataset) -> Head:
 
 
 def build_scorer(settings: Settings, dataset: Dataset) -> nn.Module:
+    if isinstance(settings.model, NeighbourSettings):
+        return Neighbours.of(dataset, settings.model)
     items = dataset.items
     return Factorization(
         dataset.user_rows,
@@ -60,5 +64,7 @@ def build_solver(
 
 def check_compatible(settings: Settings, dataset: Dataset, device: torch.device) -> None:
     """Refuse what does not suit the data or the device, before a run writes anything."""
+    if isinstance(settings.model, NeighbourSettings):
+        settings.model.require_feasible(dataset)
     build_head(settings, dataset)
     kernels.resolve(getattr(settings.solver, "kernels", "auto"), device)

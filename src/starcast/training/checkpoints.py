@@ -93,8 +93,8 @@ class Checkpoints(Callback):
         self.module.stopwatch.seconds["fit"] += checkpoint["seconds"]["fit"]
 
     def _out_of_patience(self, epochs_done: int) -> bool:
-        patience = self.settings.solver.patience
-        return bool(patience) and self.best_epoch >= 0 and epochs_done > self.best_epoch + patience
+        patience = getattr(self.settings.solver, "patience", None)
+        return patience is not None and 0 <= self.best_epoch < epochs_done - patience
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         trainer.should_stop = self._out_of_patience(trainer.current_epoch)

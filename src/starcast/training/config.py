@@ -27,9 +27,9 @@ OmegaConf.register_new_resolver(
 )
 
 
-def compose(overrides: Sequence[str]) -> DictConfig:
+def compose(overrides: Sequence[str], root: str = ROOT) -> DictConfig:
     with explained(), hydra.initialize_config_module(PACKAGE, version_base="1.3"):
-        return hydra.compose(ROOT, prepared(overrides))
+        return hydra.compose(root, prepared(overrides))
 
 
 def quoted(text: str) -> str:
@@ -84,7 +84,7 @@ def _saved(path: Path, chosen: Collection[str]) -> list[str]:
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def explained(root: str = ROOT) -> Iterator[None]:
     """Turn Hydra's errors into short ones that name the key."""
     try:
         yield
@@ -94,19 +94,21 @@ def explained() -> Iterator[None]:
         raise StarcastError(f"there is no {wanted}{choices}") from error
     except (HydraException, OmegaConfBaseException) as error:
         key = re.search(r"Could not override '([\w.]+)'", str(error))
-        raise StarcastError(_unknown_key(key[1]) if key else str(error).strip()) from error
+        raise StarcastError(_unknown_key(key[1], root) if key else str(error).strip()) from error
 
 
-def _unknown_key(key: str) -> str:
+def _unknown_key(key: str, root: str) -> str:
     owners: dict[str, list[str]] = {}
     for group in GROUPS:
         for file in sorted((files(PACKAGE) / group).iterdir(), key=lambda file: file.name):
             choice = f"{group}={file.name.removesuffix('.yaml')}"
             for name in compose([choice])[group]:
                 owners.setdefault(f"{group}.{name}", []).append(choice)
+    if key in owners and root != ROOT:
+        return f"{key} does not apply to starcast {root}"
     if key in owners:
         return f"{key} does not apply here; it is a setting of {' and '.join(owners[key])}"
-    known = [*owners, *map(str, compose([])), "experiment"]
+    known = [*owners, *map(str, compose([], root))] + ["experiment"] * (root == ROOT)
     close = [name for name in known if name.endswith(f".{key.rpartition('.')[2]}")]
     close = close or get_close_matches(key, known, 1)
     return f"there is no setting {key}" + (f"; did you mean {close[0]}?" if close else "")

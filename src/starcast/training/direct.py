@@ -10,6 +10,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from starcast.data.history import History
 from starcast.data.loading import build_dataset
+from starcast.data.ratings import Dataset
 from starcast.data.table import Source, table_of
 from starcast.devices import enough_memory
 from starcast.errors import require
@@ -18,8 +19,9 @@ from starcast.inference.description import ScorerFactory
 from starcast.inference.trained import Trained
 from starcast.solvers.base import World
 from starcast.threads import torch_threads
+from starcast.training.building import check_compatible
 from starcast.training.fit import Place, fit
-from starcast.training.settings import check
+from starcast.training.settings import Settings, check
 
 _GROUPS = ("model", "head", "solver")
 _FIXED = {"data.test_fraction": 0, "data.val_fraction": 0, "trainer.progress": False}
@@ -35,7 +37,7 @@ def _read(name: str) -> dict[str, Any]:
 
 def _choices(content: dict[str, Any]) -> dict[str, str]:
     """The groups that a file's defaults list picks."""
-    entries = (e for e in content.pop("defaults") if isinstance(e, dict))
+    entries = (e for e in content.pop("defaults", []) if isinstance(e, dict))
     return {k.removeprefix("override /"): v for entry in entries for k, v in entry.items()}
 
 
@@ -47,12 +49,12 @@ def configure(chosen: Mapping[str, Any]) -> DictConfig:
     presets = [_read(f"experiment/{chosen['experiment']}")] if "experiment" in chosen else []
     for preset in presets:
         picks |= _choices(preset)
-    if "model" in chosen and chosen["model"] != picks["model"]:
-        picks |= _choices({"defaults": []} | _read(f"model/{chosen['model']}"))
+    picks |= _choices(_read(f"model/{chosen.get('model', picks['model'])}"))
     for group, name in (picks | {g: chosen[g] for g in _GROUPS if g in chosen}).items():
-        root[group] = _read(f"{group}/{name}")
-        for included in root[group].pop("defaults", []):
-            if included != "_self_":
+        content = _read(f"{group}/{name}")
+        root[group] = content.get(group, content)  # a file of the global package names its group
+        for included in content.pop("defaults", []):
+            if isinstance(included, str) and included != "_self_":
                 root[group] = _read(included[1:].partition("@")[0]) | root[group]
     config = OmegaConf.merge(root, *presets)
     assert isinstance(config, DictConfig)
@@ -73,7 +75,7 @@ def fit_tables(
         )
     settings = check(configure(chosen))
     require(not scorer or settings.solver.name == "autograd", "your own scorer needs autograd")
-    data, device = settings.data, settings.trainer.device()
+    data = settings.data
     tables = {
         role: table_of(source, 3, data.delimiter, data.encoding)
         if role == "ratings"
@@ -81,7 +83,13 @@ def fit_tables(
         for role, source in sources.items()
         if source is not None
     }
-    dataset = build_dataset(tables, data)
+    return fit_dataset(settings, build_dataset(tables, data), scorer)
+
+
+def fit_dataset(
+    settings: Settings, dataset: Dataset, scorer: ScorerFactory | None = None
+) -> Trained:
+    check_compatible(settings, dataset, device := settings.trainer.device())
     with (
         torch_threads(settings.trainer.threads or torch.get_num_threads()),
         enough_memory("Lower the rank, or use device='cpu'."),

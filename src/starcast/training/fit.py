@@ -175,7 +175,9 @@ _warm: set[str] = set()
 def _warm_up(settings: Settings, dataset: Dataset, device: torch.device) -> None:
     """Compile or load the kernels by stepping a miniature of the problem, once a process."""
     switches = {k: v if isinstance(v, str) else bool(v) for k, v in vars(settings.solver).items()}
-    key = repr((device, switches, settings.head, settings.model.rank, dataset.scale))
+    key = repr(
+        (device, switches, settings.head, getattr(settings.model, "rank", None), dataset.scale)
+    )
     if key in _warm or (settings.solver.name, device.type) == ("autograd", "cpu"):
         return
     solver = build_solver(settings, dataset.miniature(WARM_UP_RATINGS), device)

@@ -3,8 +3,6 @@
 import json
 import logging
 import shlex
-import time
-import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -23,12 +21,16 @@ from starcast.data.loading import load_dataset
 from starcast.data.ratings import Dataset
 from starcast.devices import describe
 from starcast.errors import StarcastError, require
-from starcast.files import replacing
+from starcast.files import folder_for, replacing
 from starcast.training.building import check_compatible
 from starcast.training.processes import in_every_process, launched_as
-from starcast.training.settings import Settings, check, plain_config
+from starcast.training.schema import plain_config
+from starcast.training.settings import Settings, check
 
 log = logging.getLogger("starcast")
+# What explore, baselines and study write, which a run leaves alone.
+_HARMLESS = {".lock", "report.html", "baselines.csv", "penalty.png", "genres.png", "folds.csv"}
+_HARMLESS |= {"study.csv", "study.png", "coefficients.csv", "coefficients.png"}
 _HEADING = "# Starcast settings; reuse them with `starcast train from=FILE`."
 
 
@@ -42,7 +44,7 @@ class Run:
 
 def run(config: DictConfig) -> Run:
     settings = check(config)
-    folder, device = folder_for(settings), settings.trainer.device()
+    folder, device = folder_for(settings.out), settings.trainer.device()
     place = launched_as(settings.trainer)
     if place and place[0].rank:
         _train(settings, read_data(settings, device), folder, None)
@@ -54,16 +56,10 @@ def run(config: DictConfig) -> Run:
         return finish(config, dataset, folder)
 
 
-def folder_for(settings: Settings) -> Path:
-    if settings.out:
-        return Path(settings.out).expanduser()
-    return Path("runs", f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{uuid.uuid4().hex[:4]}")
-
-
 def require_unused(folder: Path, resume: bool, marker: str) -> None:
     """A folder must be empty, or be resumed and hold the `marker` file of an earlier run."""
     require(not folder.is_file(), f"out={folder} is a file")
-    if folder.exists() and any(path.name != ".lock" for path in folder.iterdir()):
+    if folder.exists() and any(path.name not in _HARMLESS for path in folder.iterdir()):
         ours = _kind(folder) == marker
         advice = "choose another out=" + ", or add resume=true to continue it" * ours
         require(ours and resume, f"{folder} is not empty: {advice}")

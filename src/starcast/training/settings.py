@@ -1,29 +1,34 @@
 """A run's settings: Hydra's composed config, checked and turned into plain objects."""
 
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf import DictConfig
 
 from starcast.data.settings import DataSettings
 from starcast.devices import choose_device
-from starcast.errors import StarcastError, require, require_at_least
+from starcast.errors import require, require_at_least
 from starcast.models.links import LINKS
+from starcast.models.neighbours import NeighbourSettings
 from starcast.solvers.autograd import AutogradSettings
 from starcast.solvers.gibbs.assembly import GibbsSettings
+from starcast.solvers.newton import NewtonSettings
 from starcast.solvers.sgd import SgdSettings
+from starcast.training.schema import plain_config, typed
 
 MAX_RANK = 1024
 OBJECTIVES = [f"val/{name}" for name in ("rmse", "mae", "nll", "rps", "ece", "fcp")]
-Section = TypeVar("Section")
-SolverSettings = GibbsSettings | SgdSettings | AutogradSettings
-_SOLVERS = {"gibbs": GibbsSettings, "sgd": SgdSettings, "autograd": AutogradSettings}
+_SOLVERS = {
+    "gibbs": GibbsSettings,
+    "sgd": SgdSettings,
+    "autograd": AutogradSettings,
+    "newton": NewtonSettings,
+}
 
 
 @dataclass
-class ModelSettings:
+class FactorizationSettings:
     name: str
     rank: int
     user_bias: bool
@@ -33,6 +38,9 @@ class ModelSettings:
 
     def __post_init__(self) -> None:
         require(0 <= self.rank <= MAX_RANK, f"model.rank must be 0 to {MAX_RANK}, not {self.rank}")
+
+
+_MODELS = {"factorization": FactorizationSettings, "neighbours": NeighbourSettings}
 
 
 @dataclass
@@ -91,7 +99,7 @@ class SweepSettings:
 @dataclass
 class Settings:
     data: DataSettings
-    model: ModelSettings
+    model: Any
     head: HeadSettings
     solver: Any
     trainer: TrainerSettings
@@ -116,33 +124,25 @@ class Settings:
         )
 
 
-def plain_config(config: DictConfig) -> dict[str, Any]:
-    """Our part of a composed config, resolved, in plain containers."""
-    own = {str(key): config[key] for key in config if key != "hydra"}
-    return {k: OmegaConf.to_object(v) if OmegaConf.is_config(v) else v for k, v in own.items()}
-
-
 def check(config: DictConfig) -> Settings:
     """Check the types, ranges and combinations of a composed config."""
     plain = plain_config(config)
     plain["sweep"] = {k: v for k, v in plain["sweep"].items() if k not in ("space", "spaces")}
-    settings = _typed(Settings, plain, "")
+    settings = typed(Settings, plain, "")
     name = settings.solver["name"]
     require(name in _SOLVERS, f"there is no solver {name}")
-    settings.solver = _typed(_SOLVERS[name], settings.solver, "solver.")
+    settings.solver = typed(_SOLVERS[name], settings.solver, "solver.")
+    require(settings.model["name"] in _MODELS, f"there is no model {settings.model['name']}")
+    settings.model = typed(_MODELS[settings.model["name"]], settings.model, "model.")
+    hybrid = settings.model.name == "neighbours"
+    require(hybrid == (name == "newton"), "model=neighbours and solver=newton only work together")
+    require(not hybrid or settings.head.name != "gaussian", "model=neighbours needs head=ordinal")
     require(
         name != "gibbs" or settings.head.link in (None, "probit"),
         f"solver=gibbs needs the probit link; for {settings.head.link} use solver=sgd or autograd",
     )
     require(
-        name != "sgd" or settings.trainer.devices * settings.trainer.num_nodes == 1,
-        "solver=sgd runs on one device; for several use solver=gibbs or solver=autograd",
+        name in ("gibbs", "autograd") or settings.trainer.devices * settings.trainer.num_nodes == 1,
+        f"solver={name} runs on one device; for several use solver=gibbs or solver=autograd",
     )
     return settings
-
-
-def _typed(schema: type[Section], values: Any, prefix: str) -> Section:
-    try:
-        return OmegaConf.to_object(OmegaConf.unsafe_merge(OmegaConf.structured(schema), values))  # type: ignore[return-value]
-    except OmegaConfBaseException as error:
-        raise StarcastError(f"{prefix}{error.full_key}: {str(error).splitlines()[0]}") from error

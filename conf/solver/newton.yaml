@@ -1,0 +1,4 @@
+# For model=neighbours, which chooses it.
+name: newton
+steps: 20  # at most; it stops when it has converged
+l2: 1.0    # on the weights, once

@@ -1,0 +1,1 @@
+"""Understanding the data: the report, the effects ladder and the study of the hybrid."""

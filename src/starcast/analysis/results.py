@@ -1,0 +1,41 @@
+"""Where an analysis puts its files."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from starcast.errors import require
+from starcast.files import folder_for, replacing
+from starcast.inference.output import write_table
+from starcast.report.charts import render
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """The files written, the main table, and what it comes to in words."""
+
+    folder: Path
+    files: list[Path]
+    table: pd.DataFrame
+    verdict: str = ""
+
+
+def output_folder(out: str | None) -> Path:
+    """It may hold a run, or other analyses."""
+    require(not (folder := folder_for(out)).is_file(), f"out={folder} is a file")
+    return folder
+
+
+def save(folder: Path, outputs: Mapping[str, pd.DataFrame | Figure | str | None]) -> list[Path]:
+    """Write each output under its name, unless it is None."""
+    written = {folder / name: output for name, output in outputs.items() if output is not None}
+    for path, output in written.items():
+        if isinstance(output, pd.DataFrame):
+            write_table(output, path)
+            continue
+        with replacing(path) as draft:
+            draft.write_bytes(output.encode() if isinstance(output, str) else render(output, "png"))
+    return list(written)

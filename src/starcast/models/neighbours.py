@@ -1,0 +1,167 @@
+"""The neighbour hybrid: a score that is linear in the ratings of a pair's nearest neighbours."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from starcast.data.ratings import Dataset, tally
+from starcast.errors import require, require_at_least
+from starcast.threads import parallel_map, spans
+
+MAX_K = 100
+MAX_VALUES = 500_000_000  # ratings times regressors: 2 GB
+MAX_COMPARISONS = 20_000_000_000
+PIECES = 16
+SCORED_VALUES = 1 << 26
+
+
+@dataclass
+class NeighbourSettings:
+    name: str
+    k_users: int
+    k_items: int
+    centred: bool
+    shrinkage: float
+    user_attributes: bool
+
+    def __post_init__(self) -> None:
+        for key in ("k_users", "k_items"):
+            k = getattr(self, key)
+            require(1 <= k <= MAX_K, f"model.{key} must be 1 to {MAX_K}, not {k}")
+        require_at_least(0, "model", shrinkage=self.shrinkage)
+
+    def require_feasible(self, dataset: Dataset) -> None:
+        """Refuse what would take too long or too much memory, before allocating any."""
+        scale, ratings = dataset.scale, dataset.train + dataset.val
+        require(
+            scale.levels,
+            f"model=neighbours needs a discrete scale, not {scale}; set data.scale=[low,high,step]",
+        )
+        require(
+            dataset.users.blocks or not self.user_attributes,
+            "model.user_attributes needs data.users",
+        )
+        values = len(ratings) * 2 * (self.k_users + self.k_items)
+        require(
+            values <= MAX_VALUES,
+            f"model=neighbours would need {4 * values / 1e9:.1f} GB for {len(ratings):,} ratings, "
+            f"and stops at {4 * MAX_VALUES / 1e9:g} GB: lower model.k_users and model.k_items, "
+            "or use model=factorization",
+        )
+        sides = (ratings.user, dataset.user_rows), (ratings.item, dataset.item_rows)
+        comparisons = sum(int(np.square(tally(*side)).sum()) for side in sides)
+        require(
+            comparisons <= MAX_COMPARISONS,
+            f"model=neighbours would compare {comparisons:,} pairs of ratings, and stops at "
+            f"{MAX_COMPARISONS:,}: use model=factorization",
+        )
+
+
+class Neighbours(nn.Module):
+    """score(u, i) = weights . regressors(u, i). It holds the training ratings, as levels.
+
+    There are four blocks: the item's ratings by its k nearest raters, by Jaccard on the sets of
+    rated items and by Pearson; and the user's ratings of their k nearest rated items, by Jaccard on
+    genres and decade and by Pearson. A pair's own rating is in none of it.
+
+    Raw regressors are those levels, and a short list is filled with its mean. A `centred` one is
+    the similarity times the level less the neighbour's mean and the list's offset; a short list is
+    filled with zeros, and each side's offset is a regressor too.
+    """
+
+    user: Tensor
+    item: Tensor
+    level: Tensor
+    attributes: Tensor
+    content: Tensor
+    options: Tensor  # k_users, k_items, centred, shrinkage, the middle level
+    uses_time = False
+    takes_whole_batches = True  # work is shared between the pairs of a user, and of an item
+
+    def __init__(self, **buffers: Tensor) -> None:
+        super().__init__()
+        for name, buffer in buffers.items():
+            self.register_buffer(name, buffer)
+        self.weights = nn.Parameter(torch.zeros(len(self.terms())))
+
+    @classmethod
+    def of(cls, dataset: Dataset, settings: NeighbourSettings) -> "Neighbours":
+        train, scale, items = dataset.train, dataset.scale, dataset.items
+        decade = np.append(np.array(items.years, int) // 10, -1)[items.year]
+        decades = decade[:, None] == np.unique(decade[decade >= 0])
+        blocks = dataset.users.blocks if settings.user_attributes else []
+        options = settings.k_users, settings.k_items, settings.centred, settings.shrinkage
+        arrays = {
+            "user": train.user,
+            "item": train.item,
+            "level": ((train.rating - scale.low) / scale.step).round().astype(np.uint8),
+            "attributes": np.hstack([np.zeros((dataset.user_rows, 0), np.float32), *blocks]),
+            "content": np.hstack([items.genres, decades]),
+            "options": np.array([*options, (scale.levels - 1) / 2]),
+        }
+        return cls(**{name: torch.tensor(array) for name, array in arrays.items()})
+
+    @classmethod
+    def shaped_like(cls, state: Mapping[str, Tensor]) -> "Neighbours":
+        scorer = cls(**{name: value for name, value in state.items() if name != "weights"})
+        for index, table in ((scorer.user, scorer.attributes), (scorer.item, scorer.content)):
+            if len(index) != len(scorer.level) or index.min() < 0 or index.max() >= len(table):
+                raise IndexError("a rating lies outside the model's rows")
+        return scorer
+
+    def terms(self) -> list[tuple[str, int]]:
+        """Each regressor's block, and its place in the block from 1; 0 for an offset."""
+        k_users, k_items, centred = self.options[:3].int().tolist()
+        terms = []
+        for side, other, k in (("user", "item", k_users), ("item", "user", k_items)):
+            terms += [(f"{side} {by}", n + 1) for by in ("jaccard", "pearson") for n in range(k)]
+            terms += [(f"{other} offset", 0)] * centred
+        return terms + [("attribute", n + 1) for n in range(self.attributes.shape[1])]
+
+    @cached_property
+    def _sides(self) -> list[tuple[Any, np.ndarray, np.ndarray]]:
+        """For users, then items: their ratings, mean levels and content bits."""
+        from starcast.kernels.cpu_neighbours import Rated
+
+        user, item, level = (part.cpu().numpy() for part in (self.user, self.item, self.level))
+        content = self.content.cpu().numpy()
+        padded = np.pad(content, ((0, 0), (0, 64 - content.shape[1] % 64)))
+        words = np.packbits(padded, axis=1).view(np.uint64)
+        sides = []
+        for own, other, bits in (
+            (user, item, np.zeros((len(self.attributes), 0), np.uint64)),
+            (item, user, words),
+        ):
+            order, counts = np.lexsort((other, own)), tally(own, len(bits))
+            rated = Rated(np.append(0, counts.cumsum()), other[order], level[order])
+            sides.append((rated, np.bincount(own, level, len(bits)) / counts.clip(min=1), bits))
+        return sides
+
+    def regressors(self, user: Tensor, item: Tensor) -> Tensor:
+        """Shape [pairs, terms]. They are computed on the CPU."""
+        from starcast.kernels.cpu_neighbours import regressors
+
+        *ks, centred, shrinkage, middle = self.options.tolist()
+        indices = [index.cpu().int().contiguous().numpy() for index in (user, item)]
+        out, start = np.empty((len(user), len(self.weights)), np.float32), 0
+        for n, k in enumerate(ks):
+            (own, means, bits), other = self._sides[n], self._sides[1 - n][0]
+            columns, start = (
+                out[:, start : start + int(2 * k + centred)],
+                start + int(2 * k + centred),
+            )
+            given = (own, other, means, bits, shrinkage, bool(centred), middle)
+            fill = partial(regressors, *given, indices[n], indices[1 - n], out=columns)
+            order = np.argsort(indices[n], kind="stable")
+            parallel_map(fill, np.array_split(order, min(PIECES, len(order) // 256 + 1)))
+        out[:, start:] = self.attributes.cpu().numpy()[indices[0]]
+        return torch.from_numpy(out).to(user.device)
+
+    def forward(self, user: Tensor, item: Tensor, time: Tensor | None = None) -> Tensor:
+        parts = spans(len(user), SCORED_VALUES // len(self.weights)) or [slice(0)]
+        return torch.cat([self.regressors(user[part], item[part]) @ self.weights for part in parts])
