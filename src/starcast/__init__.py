@@ -14,7 +14,7 @@ from starcast.errors import StarcastError
 
 if TYPE_CHECKING:
     from starcast.analysis.results import Analysis
-    from starcast.data.table import Source
+    from starcast.data.reading import Source
     from starcast.inference.description import ScorerFactory
     from starcast.predictor import Predictor
     from starcast.training.run import Run

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from starcast.data.table import Source
+from starcast.data.reading import Source
 from starcast.data.values import index_of
 from starcast.devices import enough_memory
 from starcast.errors import require

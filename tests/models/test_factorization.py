@@ -37,7 +37,8 @@ def test_drift_holds_its_last_value_in_the_future_and_without_a_time():
 
 
 def test_mood_only_applies_to_the_same_user_on_the_same_day():
-    mood = Mood.covering(DAY, torch.tensor([0, 1]), days(-3.2, 5.5))
+    mood = Mood(2)
+    mood.keys = mood.key(torch.tensor([0, 1]), days(-3.2, 5.5))
     mood.effect += torch.tensor([1, 2])
     mood.variance += 7
     effect, variance = mood(torch.tensor([0, 1, 0, 1, 1]), days(-3.9, 5.1, 5.5, 6, math.nan))

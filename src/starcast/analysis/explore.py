@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from starcast.analysis.results import Analysis, output_folder, save
+from starcast.data.arrays import tally
 from starcast.data.loading import load_dataset
-from starcast.data.ratings import Dataset, tally
+from starcast.data.ratings import Dataset
 from starcast.data.settings import DataSettings
 from starcast.models.effects import calendar
 from starcast.report import charts

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from starcast.data.columns import find
@@ -74,10 +75,14 @@ def item_features(table: Table | None, ids: pa.Array) -> ItemFeatures:
     years = sorted({int(matches[-1]) for matches in found if matches})
     year = np.searchsorted(years, [int(matches[-1]) if matches else 9999 for matches in found])
 
-    listed = [{name.strip() for name in re.split("[|,;]", cell)} for cell in genres]
-    counts = Counter(g for names in listed for g in sorted(names) if g.lower() not in _NO_GENRE)
+    # Items share few combinations of genres, so each is parsed once.
+    which, cells = pd.factorize(np.array(genres, dtype=object))
+    listed = [{name.strip() for name in re.split("[|,;]", cell)} for cell in cells]
+    counts: Counter[str] = Counter()
+    for own, count in zip(listed, np.bincount(which).tolist(), strict=True):
+        counts.update({name: count for name in sorted(own) if name.lower() not in _NO_GENRE})
     names = sorted(name for name, _ in counts.most_common(MAX_GENRES))
-    hot = np.array([[name in own for name in names] for own in listed], dtype=bool)
+    hot = np.array([[name in own for name in names] for own in listed], dtype=bool)[which]
     return ItemFeatures(titles, year, years, hot, names)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from starcast.data.arrays import packed
 from starcast.data.ratings import Dataset
 from starcast.data.values import index_of
 
@@ -19,9 +20,7 @@ class Lists:
 
     @classmethod
     def of(cls, row: np.ndarray, member: np.ndarray, rows: int) -> "Lists":
-        keys = row.astype(np.int64)
-        keys <<= 32
-        keys |= member
+        keys = packed(row, member)
         keys.sort()
         return cls(np.searchsorted(keys, np.arange(rows + 1) << 32), keys.astype(np.int32))
 

@@ -1,7 +1,7 @@
 """From `data.*` settings to a split, indexed data set."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, replace
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 from starcast.data import demo, movielens, splits
 from starcast.data.features import id_column, item_features, user_features
 from starcast.data.ratings import Dataset, Ratings
+from starcast.data.reading import Source, table_of
 from starcast.data.rows import RawRows
-from starcast.data.scale import Scale, infer_scale, stated_scale
+from starcast.data.scale import Scale, implausible, infer_scale, stated_scale
 from starcast.data.settings import DataSettings
-from starcast.data.table import Table, read_table
+from starcast.data.table import Table
 from starcast.errors import require
 
 _RESCALE = "; correct it or set data.scale=[low,high,step]"
@@ -21,9 +22,7 @@ _RESCALE = "; correct it or set data.scale=[low,high,step]"
 
 def load_dataset(settings: DataSettings, index_test_ids: bool = False) -> Dataset:
     """Read, check, index and split the data that `settings` names."""
-    dataset = build_dataset(_read_tables(settings), settings, index_test_ids)
-    pa.default_memory_pool().release_unused()
-    return dataset
+    return build_dataset(_read_tables(settings), settings, index_test_ids)
 
 
 def _read_tables(settings: DataSettings) -> dict[str, Table]:
@@ -36,15 +35,17 @@ def _read_tables(settings: DataSettings) -> dict[str, Table]:
         tables = demo.generate()
     else:
         tables = movielens.read(settings)
-    for role, path in paths.items():
-        if path:
-            columns, delimiter = (
-                (2, None) if role in ("items", "users") else (3, settings.delimiter)
-            )
-            tables[role] = read_table(
-                Path(path).expanduser(), columns, delimiter, settings.encoding
-            )
-    return tables
+    return tables | read_sources({role: path or None for role, path in paths.items()}, settings)
+
+
+def read_sources(sources: Mapping[str, Source | None], settings: DataSettings) -> dict[str, Table]:
+    """Tables by role: "ratings", "test", "items" or "users"."""
+    shapes = dict.fromkeys(("ratings", "test"), (3, settings.delimiter))
+    return {
+        role: table_of(source, *shapes.get(role, (2, None)), settings.encoding)
+        for role, source in sources.items()
+        if source is not None
+    }
 
 
 def build_dataset(
@@ -53,18 +54,21 @@ def build_dataset(
     """Index and split the table "ratings", with optional "test", "items" and "users".
 
     Ids found only in the test table stay unknown, unless its rows will be trained on in the end.
+    The ratings table is taken out of `tables`, so that its memory can be freed.
     """
-    raw = _rated_rows(tables["ratings"], settings)
+    raw = _rated_rows(tables.pop("ratings"), settings)
     raw_test = _rated_rows(tables["test"], settings) if "test" in tables else None
     sources = [raw, raw_test] if raw_test and index_test_ids else [raw]
     scale = stated_scale(settings.scale) if settings.scale else _inferred_scale(raw)
     user_ids = _vocabulary(sources, "user", tables.get("users"))
     item_ids = _vocabulary(sources, "item", tables.get("items"))
-    read = raw.require_on(scale, _RESCALE).indexed(user_ids, item_ids)
-    notes = [raw.describe()]
+    ratings = _with_useful_times(raw, raw.require_on(scale, _RESCALE).indexed(user_ids, item_ids))
+    notes, unrated, count = [raw.describe()], raw.unrated, len(ratings)
+    del raw, sources
+    pa.default_memory_pool().release_unused()
 
-    ratings = _with_useful_times(raw, read).latest()
-    unrated, repeated = raw.unrated, len(read) - len(ratings)
+    ratings = ratings.latest()
+    repeated = count - len(ratings)
     if repeated:
         notes.append(f"Dropped {repeated:,} earlier ratings of pairs rated again")
 
@@ -85,6 +89,11 @@ def build_dataset(
 
     users = user_features(tables.get("users"), user_ids)
     items = item_features(tables.get("items"), item_ids)
+    if "items" in tables:
+        found = f"{sum(map(bool, items.titles)):,} titles, {len(items.years)} years"
+        notes.append(f"Read {tables['items'].name}: {found}, {len(items.genre_names)} genres")
+    if "users" in tables:
+        notes.append(f"Read {tables['users'].name}: {len(users.blocks)} attributes")
     return Dataset(
         train,
         val,
@@ -110,7 +119,11 @@ def _rated_rows(table: Table, settings: DataSettings) -> RawRows:
 def _inferred_scale(raw: RawRows) -> Scale:
     values, counts = raw.distinct
     require(len(values) > 1, f"{raw.table.name}: every rating is {values[0]:g}; set data.scale")
-    return infer_scale(values, counts)
+    scale = infer_scale(values, counts)
+    if (least := implausible(scale, values)) is not None:
+        problem = "looks like an id, a count or a time; set data.columns.rating, or data.scale"
+        raw.table.refuse(raw.keep & (np.abs(raw.rating) >= least), raw.columns["rating"], problem)
+    return scale
 
 
 def _vocabulary(sources: list[RawRows], role: str, table: Table | None) -> pa.Array:

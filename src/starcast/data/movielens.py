@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from starcast.data.reading import File, read_table
 from starcast.data.settings import DataSettings
-from starcast.data.table import File, Table, read_table
+from starcast.data.table import Table
 from starcast.errors import StarcastError, require
 
 PUBLISHED_SPLITS = ("u1", "u2", "u3", "u4", "u5", "ua", "ub")

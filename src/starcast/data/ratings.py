@@ -7,31 +7,9 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from starcast.data.arrays import packed
 from starcast.data.features import ItemFeatures, UserFeatures
 from starcast.data.scale import Scale
-
-
-def gather(table: np.ndarray, index: np.ndarray) -> np.ndarray:
-    """`table[index]` for a vector of numbers, without a 64-bit copy of the indices."""
-    if len(index) < 1 << 14:
-        return table[index]
-    found = np.empty(len(index), table.dtype)
-    for start in range(0, len(index), 1 << 14):
-        part = slice(start, start + (1 << 14))
-        table.take(index[part], out=found[part], mode="wrap")
-    return found
-
-
-def tally(index: np.ndarray, size: int, weights: np.ndarray | None = None) -> np.ndarray:
-    """`bincount`, without its 64-bit copies of the whole input."""
-    total, step = (
-        np.zeros(size, np.int64 if weights is None else np.float64),
-        max(1 << 16, 4 * size),
-    )
-    for start in range(0, len(index), step):
-        part = slice(start, start + step)
-        total += np.bincount(index[part], None if weights is None else weights[part], size)
-    return total
 
 
 @dataclass(frozen=True)
@@ -61,7 +39,7 @@ class Ratings:
 
     def pairs(self) -> np.ndarray:
         """One int64 for each distinct (user, item)."""
-        return self.user.astype(np.int64) << 32 | self.item
+        return packed(self.user, self.item)
 
     def among(self, other: "Ratings") -> np.ndarray:
         """Which of these pairs are also in `other`."""
@@ -70,15 +48,30 @@ class Ratings:
         theirs.sort()
         few, many = sorted((own, theirs), key=len)
         both = few[many[np.searchsorted(many, few).clip(max=len(many) - 1)] == few]
-        return np.isin(self.pairs(), both) if len(both) else np.zeros(len(self), dtype=bool)
+        return self._within(both)
 
     def latest(self) -> "Ratings":
         """Keep one rating a pair: the latest by time, then the last in the file."""
-        if np.diff(np.sort(self.pairs())).all():
-            return self
         pairs = self.pairs()
-        order = np.lexsort((pairs,) if self.time is None else (self.time, pairs))
-        return self[np.sort(order[np.append(np.diff(pairs[order]) != 0, True)])]
+        pairs.sort()
+        repeated = pairs[1:][pairs[1:] == pairs[:-1]]
+        if not len(repeated):
+            return self
+        del pairs
+        rows = np.flatnonzero(self._within(repeated))
+        pairs = (again := self[rows]).pairs()
+        order = np.lexsort((pairs,) if again.time is None else (again.time, pairs))
+        keep = np.ones(len(self), dtype=bool)
+        keep[rows[order[:-1][np.diff(pairs[order]) == 0]]] = False
+        return self[keep]
+
+    def _within(self, pairs: np.ndarray) -> np.ndarray:
+        """Which of these pairs are among some sorted ones."""
+        found = np.zeros(len(self), dtype=bool)
+        for start in range(0, len(self) if len(pairs) else 0, 1 << 20):
+            own = self[(part := slice(start, start + (1 << 20)))].pairs()
+            found[part] = pairs.take(np.searchsorted(pairs, own), mode="clip") == own
+        return found
 
 
 @dataclass(frozen=True)

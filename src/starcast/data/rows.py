@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from starcast.data.arrays import gather
 from starcast.data.columns import locate
-from starcast.data.ratings import Ratings, gather
+from starcast.data.ratings import Ratings
 from starcast.data.scale import Scale
 from starcast.data.table import Table
 from starcast.data.values import index_of, read_ratings, read_times

@@ -9,6 +9,9 @@ from starcast.errors import require
 
 MAX_INFERRED_LEVELS = 21
 MAX_LEVELS = 101
+MAX_RATING = 100_000
+MAX_WHOLE_RATING = 200  # on a scale of whole numbers that is too fine to be discrete
+OUTLYING = 4  # times the range of the other ratings, from their middle
 _TOLERANCE = 0.01  # of a step: thirds are written as 0.33
 
 
@@ -64,7 +67,11 @@ def stated_scale(setting: Sequence[float], name: str = "data.scale") -> Scale:
     require(0 < step[0] <= high - low, usage)
     steps = (high - low) / step[0]
     require(abs(steps - round(steps)) <= _TOLERANCE, f"{name}: {step[0]} does not divide it")
-    require(steps < MAX_LEVELS, f"{name} has over {MAX_LEVELS} levels; leave out the step")
+    require(
+        steps < MAX_LEVELS,
+        f"{name} has {round(steps) + 1:,} levels, over the limit of {MAX_LEVELS}: their "
+        f"probabilities need {4e-3 * (steps + 1):,.1f} GB for a million pairs. Leave out the step",
+    )
     return Scale(low, high, round(steps) + 1)
 
 
@@ -72,17 +79,31 @@ def infer_scale(values: np.ndarray, counts: np.ndarray) -> Scale:
     """The scale of these sorted distinct ratings, leaving stray values off it.
 
     Values are stray if they are very rare and would make a discrete scale continuous, or more
-    than double its range: a 55 or a 3.7 among 1 to 5.
+    than double its range: a 55 or a 3.7 among 1 to 5. On any scale, so are far outliers.
     """
+    total = counts.sum()
+    few = max(total // 1000, total >= 6)
+    low, high = values[np.searchsorted(counts.cumsum(), [few + 1, total - few])]
+    if high > low:
+        near = np.abs(values - (low + high) / 2) <= OUTLYING * (high - low)
+        if not near.all() and not (near.sum() == 2 and _spanning(values).levels):
+            values, counts = values[near], counts[near]
     whole = _spanning(values)
     by_count = np.argsort(counts, kind="stable")
-    rare = np.cumsum(counts[by_count]) <= max(counts.sum() // 1000, counts.sum() >= 20)
+    rare = np.cumsum(counts[by_count]) <= few * (total >= 20)
     common = np.sort(values[by_count[~rare]])
     if len(common) < 3 or not (usual := _spanning(common)).levels:
         return whole
     if whole.levels and whole.high - whole.low <= 2 * (usual.high - usual.low):
         return whole
     return usual
+
+
+def implausible(scale: Scale, values: np.ndarray) -> float | None:
+    """The size from which these distinct values cannot be ratings, if they reach it."""
+    counted = not scale.levels and (values == values.round()).all()
+    least = MAX_WHOLE_RATING + 1 if counted else MAX_RATING
+    return least if max(-scale.low, scale.high) >= least else None
 
 
 def _spanning(values: np.ndarray) -> Scale:

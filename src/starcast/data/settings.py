@@ -1,9 +1,10 @@
 """The `data.*` settings. Their defaults are in conf/data."""
 
+import codecs
 from dataclasses import dataclass
 from typing import Any
 
-from starcast.errors import require, require_at_least
+from starcast.errors import StarcastError, require, require_at_least
 
 
 @dataclass
@@ -39,6 +40,10 @@ class DataSettings:
         for key in ("test_fraction", "val_fraction"):
             value = getattr(self, key)
             require(0 <= value < 1, f"data.{key} must be at least 0 and below 1, not {value}")
+        try:
+            codecs.lookup(self.encoding or "utf_8")
+        except LookupError as error:
+            raise StarcastError(f"data.encoding: {error}") from error
         if self.delimiter in ("tab", "\\t"):
             self.delimiter = "\t"
         require(

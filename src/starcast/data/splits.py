@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from starcast.data.arrays import gather, tally
 from starcast.data.ratings import Ratings
 from starcast.errors import require
 
@@ -23,10 +24,11 @@ def folds(ratings: Ratings, count: int, seed: int) -> list[np.ndarray]:
 
 def _stratified(ratings: Ratings, rng: np.random.Generator) -> np.ndarray:
     """A shuffle that is then sorted by rating, so evenly spaced picks are a stratified sample."""
-    order = rng.permutation(len(ratings))
+    order = np.arange(len(ratings), dtype=np.int32)
+    rng.shuffle(order)
     span = np.ptp(ratings.rating) or 1
     strata = ((ratings.rating - ratings.rating.min()) / span * 255).astype(np.uint8)
-    return order[np.argsort(strata[order], kind="stable")]
+    return order[np.argsort(gather(strata, order), kind="stable")]
 
 
 def _of_seen_ids(ratings: Ratings, rows: np.ndarray) -> np.ndarray:
@@ -34,7 +36,7 @@ def _of_seen_ids(ratings: Ratings, rows: np.ndarray) -> np.ndarray:
     held[rows] = True
     seen = np.ones(len(rows), dtype=bool)
     for index in (ratings.user, ratings.item):
-        seen &= np.bincount(index[~held], minlength=index.max() + 1)[index[held]] > 0
+        seen &= tally(index[~held], int(index.max()) + 1)[index[held]] > 0
     held[held] = seen
     return held
 

@@ -1,33 +1,14 @@
-"""Any delimited text or Parquet file as columns, with the line each row came from."""
+"""The columns of a file or DataFrame, with the line each row came from."""
 
-import csv
-import gzip
-import io
 import re
-import zipfile
-import zlib
-from collections import Counter
 from dataclasses import dataclass
-from os import PathLike
-from pathlib import Path
-from typing import Any, NoReturn, TypeAlias
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
-import pyarrow.parquet
 
-from starcast.data.columns import is_header
 from starcast.errors import StarcastError, require
-
-File = Path | zipfile.Path
-Source: TypeAlias = pd.DataFrame | str | PathLike[str]
-
-DELIMITERS = ("::", "\t", ";", ",", "|", " ")
-SAMPLE_LINES = 100
 
 
 @dataclass(frozen=True)
@@ -45,16 +26,11 @@ class Table:
     def text(self, column: int) -> tuple[np.ndarray, pa.Array]:
         """Each row's code and the trimmed text of each code. A missing cell is ""."""
         cells = self.columns[column]
-        if pa.types.is_dictionary(cells.type):
-            cells = cells.cast(cells.type.value_type)
-        encoded = pc.dictionary_encode(cells, null_encoding="encode").combine_chunks()
-        values = encoded.dictionary
-        if pa.types.is_list(values.type) or pa.types.is_large_list(values.type):
-            values = pc.binary_join(values, "|")
-        if pa.types.is_floating(values.type) and pc.all(pc.equal(pc.floor(values), values)).as_py():
-            values = values.cast(pa.int64(), safe=False)
-        values = pc.utf8_trim_whitespace(values.cast(pa.string())).fill_null("")
-        return encoded.indices.to_numpy(), values
+        try:
+            codes, values = _joined(cells) if pa.types.is_dictionary(cells.type) else _coded(cells)
+            return codes, _as_text(values)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise StarcastError(f"{self.name}: column {column + 1} holds {cells.type}") from error
 
     def cells(self, column: int) -> list[str]:
         """The trimmed text of every row."""
@@ -65,21 +41,73 @@ class Table:
         """Where a row is, for a message."""
         if self.first_line is None:
             return f"{self.name}, row {row + 1}"
-        quoted = sum(pc.sum(pc.count_substring(c[:row], "\n")).as_py() or 0 for c in self.columns)
+        quoted = sum(int(_newlines(column[:row]).sum()) for column in self.columns)
         return f"{self.name}, line {self.first_line + row + quoted}"
+
+    def require_closed_quotes(self, delimiter: str) -> None:
+        """A quote that is never closed swallows the rows after it into one cell."""
+        rows = (
+            rf"\n(?:[^\n{re.escape(delimiter)}]*{re.escape(delimiter)}){{{len(self.columns) - 1}}}"
+        )
+        rows = rf"{rows}[^\n]*(?:\n$|{rows})"
+        for number, column in enumerate(self.columns):
+            texts = (getattr(chunk, "dictionary", chunk) for chunk in column.chunks)
+            if any(len(text) and b"\n" in text.buffers()[2].to_pybytes() for text in texts):
+                found = pc.match_substring_regex(column.cast(pa.string()), rows).to_numpy()
+                self.refuse(found, number, "opens a quote that takes in the rows below it")
 
     def refuse(self, bad: np.ndarray, column: int, problem: str) -> None:
         """Raise for the first row where `bad` holds, if any."""
         if bad.any():
             row = int(bad.argmax())
             cell = self.columns[column][row].as_py()
+            cell = cell[:60] if isinstance(cell, str) else cell
             raise StarcastError(f"{self.place(row)}: {cell!r} {problem}")
+
+
+def _newlines(cells: pa.ChunkedArray) -> np.ndarray:
+    counts = (pc.sum(pc.count_substring(chunk.cast(pa.string()), "\n")) for chunk in cells.chunks)
+    return np.array([count.as_py() or 0 for count in counts])
+
+
+def _coded(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    if pa.types.is_list(cells.type) or pa.types.is_large_list(cells.type):
+        cells = pc.binary_join(cells.cast(pa.list_(pa.string())), "|")
+    encoded = pc.dictionary_encode(cells, null_encoding="encode").combine_chunks()
+    return encoded.indices.to_numpy(), encoded.dictionary
+
+
+def _joined(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    """One set of codes for chunks that each have their own."""
+    shared = pc.dictionary_encode(
+        pa.chunked_array([c.dictionary for c in cells.chunks], pa.string())
+    )
+    mapping, codes = shared.combine_chunks(), np.empty(len(cells), np.int32)
+    indices, row, entry = mapping.indices.to_numpy(), 0, 0
+    for chunk in cells.chunks:
+        codes[row : row + len(chunk)] = indices[entry:].take(chunk.indices.to_numpy())
+        row, entry = row + len(chunk), entry + len(chunk.dictionary)
+    return codes, mapping.dictionary
+
+
+def _as_text(values: pa.Array) -> pa.Array:
+    if pa.types.is_floating(values.type):
+        values = pc.if_else(pc.is_nan(values), None, values)
+        whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**63))
+        integers = pc.if_else(whole, values, 0).cast(pa.int64()).cast(pa.string())
+        values = pc.if_else(whole, integers, values.cast(pa.string()))
+    return pc.utf8_trim_whitespace(values.cast(pa.string())).fill_null("")
+
+
+def _plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A categorical column as its values, since it may list categories that no row has."""
+    return cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells
 
 
 def from_arrow(name: str, table: pa.Table) -> Table:
     """Wrap typed columns, as from Parquet or a DataFrame."""
     require(table.num_columns, f"{name} has no columns")
-    return Table(name, table.columns, table.column_names)
+    return Table(name, [_plain(cells) for cells in table.columns], table.column_names)
 
 
 def from_frame(frame: pd.DataFrame) -> Table:
@@ -88,149 +116,5 @@ def from_frame(frame: pd.DataFrame) -> Table:
     series = (
         cells.astype("string") if cells.dtype == object else cells for _, cells in frame.items()
     )
-    columns = [pa.table({"": pa.array(cells)})[0] for cells in series]
+    columns = [_plain(pa.table({"": pa.array(cells)})[0]) for cells in series]
     return Table("the DataFrame", columns, [str(name) for name in frame.columns])
-
-
-def table_of(
-    source: Source, min_columns: int, delimiter: str | None = None, encoding: str | None = None
-) -> Table:
-    if isinstance(source, pd.DataFrame):
-        return from_frame(source)
-    require(
-        isinstance(source, str | PathLike), f"expected a DataFrame or a path, not {type(source)}"
-    )
-    return read_table(Path(source).expanduser(), min_columns, delimiter, encoding)
-
-
-def read_table(
-    file: File, min_columns: int, delimiter: str | None = None, encoding: str | None = None
-) -> Table:
-    """Read text or Parquet, plain or inside gzip or zip. The delimiter and header are detected."""
-    name = str(file)
-    try:
-        raw = _unpack(name, file.read_bytes())
-        if raw.startswith(b"PAR1"):
-            return from_arrow(name, pyarrow.parquet.read_table(pa.BufferReader(raw)))
-    except (OSError, EOFError, zlib.error, zipfile.BadZipFile, pa.ArrowException) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise StarcastError(f"cannot read {name}: {cause}") from error
-    if encoding or not raw.isascii() or b"\0" in raw[:4]:
-        raw = _to_utf8(name, raw, encoding)
-    return _parse(name, raw, min_columns, delimiter)
-
-
-def _unpack(name: str, raw: bytes) -> bytes:
-    if raw.startswith(b"\x1f\x8b"):
-        return gzip.decompress(raw)
-    if raw.startswith(b"PK\x03\x04"):
-        archive = zipfile.ZipFile(io.BytesIO(raw))
-        members = [m for m in archive.namelist() if not re.search(r"/$|^__MACOSX/", m)]
-        require(len(members) == 1, f"{name} holds {len(members)} files; save the table as one CSV")
-        return archive.read(members[0])
-    return raw
-
-
-def _to_utf8(name: str, raw: bytes, encoding: str | None) -> bytes:
-    candidates = [encoding] if encoding else ["utf_8", "utf_16", "cp1252"]
-    match = charset_normalizer.from_bytes(raw, cp_isolation=candidates, threshold=10).best()
-    require(match, f"{name} is not {' or '.join(candidates)} text; set data.encoding")
-    return str(match).removeprefix("\ufeff").encode()
-
-
-def _split(line: str, delimiter: str) -> list[str]:
-    if delimiter == "::":
-        return line.split("::")
-    if delimiter == " ":
-        line = line.strip()
-    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-
-
-def _layout(name: str, lines: list[str], min_columns: int, given: str | None) -> tuple[str, int]:
-    """The delimiter that cuts most lines into one number of columns, and that number."""
-    found = []
-    for delimiter in [given] if given else DELIMITERS:
-        widths = Counter(len(_split(line, delimiter)) for line in lines if line.strip())
-        found += [(n, delimiter, w) for w, n in widths.most_common() if w >= min_columns][:1]
-    require(found, f"{name}, line 1: expected {min_columns} or more columns in {lines[0][:60]!r}")
-    # Spaces also occur inside cells, so they only win by a wide margin. So does no delimiter.
-    worded = any(re.search(r"[^\W\d] .*[(a-z]", line) for line in lines[1:] or lines)
-    single = 0.6 if worded else 0.4
-    return max(found, key=lambda f: f[0] * (single if f[2] == 1 else 0.5 if f[1] == " " else 1))[1:]
-
-
-def _parse(name: str, raw: bytes, min_columns: int, delimiter: str | None) -> Table:
-    sample = raw[: 1 << 16].splitlines()[:SAMPLE_LINES]
-    lines = [line.decode(errors="ignore") for line in sample]
-    require(any(line.strip() for line in lines), f"{name} is empty")
-    delimiter, width = _layout(name, lines, min_columns, delimiter)
-    rows = [[cell.strip() for cell in _split(line, delimiter)] for line in lines]
-    full = [
-        n for n, row in enumerate(rows) if len(row) == width and sum(map(bool, row)) > (width > 1)
-    ]
-
-    # Lines above a header are a title. Without a header they may be damaged data, and must parse.
-    header, skip = None, 0
-    for position, number in enumerate(full[:5]):
-        if is_header(rows[number], [rows[n] for n in full[position + 1 :]]):
-            header, skip = rows[number], number + 1
-            break
-        if any(cell[:1].isdigit() for cell in rows[number]):
-            break
-    while skip < len(lines) and lines[skip].startswith("#") and skip not in full:
-        skip += 1
-
-    if delimiter == "::":
-        raw = raw.replace(b"::", b"\x1f")
-    if not raw.endswith(b"\n"):
-        raw += b"\n"
-    try:
-        table = _read_csv(raw, delimiter, width, skip)
-    except pa.ArrowInvalid:
-        table = _read_untidy(name, raw, delimiter, width, skip)
-    return Table(name, table.columns, header, skip + 1)
-
-
-def _read_csv(raw: bytes, delimiter: str, width: int, skip: int, on_bad: Any = None) -> pa.Table:
-    names = [str(column) for column in range(width)]
-    return pyarrow.csv.read_csv(
-        pa.BufferReader(raw),
-        pyarrow.csv.ReadOptions(
-            column_names=names, skip_rows=skip, use_threads=on_bad is None, block_size=1 << 22
-        ),
-        pyarrow.csv.ParseOptions(
-            delimiter="\x1f" if delimiter == "::" else delimiter,
-            quote_char=False if delimiter == "::" else '"',
-            newlines_in_values=b'"' in raw,
-            ignore_empty_lines=False,
-            invalid_row_handler=on_bad,
-        ),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-    )
-
-
-def _read_untidy(name: str, raw: bytes, delimiter: str, width: int, skip: int) -> pa.Table:
-    """Parse again without stray blanks, on one thread so that a bad row has a line number."""
-    raw = re.sub(rb"(?m)^[ \t\x1a]+(?=\r?$)", b"", raw)
-    if delimiter == " ":
-        raw = re.sub(rb"(?m)^ +| +(?=\r?$)|(?<= ) +", b"", raw.replace(b"\t", b" "))
-    bad: list[Any] = []
-
-    def stop(row: Any) -> str:
-        bad.append(row)
-        return "error"
-
-    try:
-        return _read_csv(raw, delimiter, width, skip, stop)
-    except pa.ArrowInvalid as error:
-        _explain(name, bad, error)
-
-
-def _explain(name: str, bad: list[Any], error: Exception) -> NoReturn:
-    require(bad, f"cannot read {name}: {error}")
-    row = bad[0]
-    text = row.text[:60].replace("\x1f", "::")
-    raise StarcastError(
-        f"{name}, line {row.number}: expected {row.expected_columns} columns, "
-        f"found {row.actual_columns} in {text!r}"
-    )

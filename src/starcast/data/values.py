@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from starcast.data.arrays import gather
 from starcast.data.table import Table
 from starcast.errors import require
 
@@ -43,13 +44,16 @@ def read_ratings(table: Table, column: int) -> np.ndarray:
     bad = ~(np.abs(numbers) < 1e30) & ~is_missing(values)
     if bad.any():
         table.refuse(bad[codes], column, "is not a rating")
-    return numbers.astype(np.float32)[codes]
+    return gather(numbers.astype(np.float32), codes)
 
 
 def read_times(table: Table, column: int) -> np.ndarray:
     """A column of epoch times or dates as float64 seconds, NaN where the cell is empty."""
     try:
-        seconds = table.columns[column].cast(pa.float64(), safe=False).to_numpy()
+        seconds, row = np.empty(len(table)), 0
+        for chunk in table.columns[column].chunks:
+            numbers = chunk.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+            seconds[row : (row := row + len(chunk))] = numbers
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         codes, values = table.text(column)
         seconds, missing = to_numbers(values), is_missing(values)
@@ -57,12 +61,13 @@ def read_times(table: Table, column: int) -> np.ndarray:
             seconds = _dates(table.name, values.to_pandas().mask(missing))
         bad = np.isnan(seconds) & ~missing
         table.refuse(bad[codes], column, "is not a time (data.columns.time=false ignores them)")
-        seconds = seconds[codes]
+        seconds = gather(seconds, codes)
     table.refuse(np.isinf(seconds), column, "is not a time")
     if table.header and "date" in table.header[column].lower():
         seconds = _numbered_days(table.name, seconds)
-    while np.fmax.reduce(np.abs(seconds), initial=0) > _LATEST_SECONDS:
-        seconds = seconds / 1000
+    while np.fmax.reduce(seconds, initial=0) > _LATEST_SECONDS:
+        seconds /= 1000
+    table.refuse(seconds < -_LATEST_SECONDS, column, "is not a time")
     return seconds
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from starcast.data.ratings import Dataset, Ratings, gather, tally
+from starcast.data.arrays import gather, tally
+from starcast.data.ratings import Dataset, Ratings
 from starcast.data.values import index_of
 from starcast.errors import require
 from starcast.inference.titles import Titles

@@ -15,9 +15,10 @@ from starcast.data.columns import find, plain
 from starcast.data.features import id_column, year_in
 from starcast.data.history import Lists
 from starcast.data.ratings import Ratings
+from starcast.data.reading import Source, table_of
 from starcast.data.rows import RawRows
 from starcast.data.scale import Scale, stated_scale
-from starcast.data.table import Source, Table, from_frame, table_of
+from starcast.data.table import Table, from_frame
 from starcast.data.values import to_numbers
 from starcast.errors import StarcastError, require
 from starcast.inference.catalogue import Catalogue

@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from starcast.data.arrays import gather, tally
 from starcast.data.features import ItemFeatures
-from starcast.data.ratings import Ratings, gather, tally
+from starcast.data.ratings import Ratings
 
 DAYS = np.arange(1, 32)
 

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from starcast.data.ratings import Dataset, tally
+from starcast.data.arrays import tally
+from starcast.data.ratings import Dataset
 from starcast.errors import require, require_at_least
 from starcast.threads import parallel_map, spans
 

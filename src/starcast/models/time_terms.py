@@ -1,7 +1,11 @@
 """Terms of the score that depend on when a rating is given. Times are float64 seconds."""
 
+import math
+
 import torch
 from torch import Tensor, nn
+
+from starcast.threads import pieces
 
 DAY = 86_400
 
@@ -28,10 +32,17 @@ class Drift(nn.Module):
     def spanning(cls, rows: int, index: Tensor, time: Tensor) -> "Drift":
         """A drift of zero over the times of these ratings."""
         drift = cls(rows).to(time.device)
-        drift.first.scatter_reduce_(0, index.long(), time, "amin", include_self=False)
-        drift.last.scatter_reduce_(0, index.long(), time, "amax", include_self=False)
-        age = drift.age(index, time)
-        drift.centre.scatter_reduce_(0, index.long(), age, "mean", include_self=False)
+        parts = list(zip(pieces(index), pieces(time), strict=True))
+        drift.first[:], drift.last[:] = math.inf, -math.inf
+        for own, times in parts:
+            drift.first.scatter_reduce_(0, own.long(), times, "amin")
+            drift.last.scatter_reduce_(0, own.long(), times, "amax")
+        drift.first.nan_to_num_(posinf=0)
+        drift.last.nan_to_num_(neginf=0)
+        total = torch.zeros_like(drift.first)
+        for own, times in parts:
+            total.index_add_(0, own, drift.age(own, times).double())
+        drift.centre[:] = total / index.bincount(minlength=rows).clamp(min=1)
         return drift
 
     def age(self, index: Tensor, time: Tensor) -> Tensor:
@@ -62,12 +73,10 @@ class Mood(nn.Module):
         self.register_buffer("variance", torch.tensor(0.0))
 
     @classmethod
-    def covering(cls, seconds: float, user: Tensor, time: Tensor) -> "Mood":
-        """Effects of zero for the windows of these ratings."""
-        mood = cls(0).to(time.device)
+    def of_length(cls, seconds: float, device: torch.device) -> "Mood":
+        """It has no windows yet."""
+        mood = cls(0).to(device)
         mood.seconds.fill_(seconds)
-        mood.keys = mood.key(user, time).unique()
-        mood.effect = torch.zeros(len(mood.keys), device=time.device)
         return mood
 
     def key(self, user: Tensor, time: Tensor) -> Tensor:

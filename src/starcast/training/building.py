@@ -6,6 +6,7 @@ from torch import nn
 from starcast import kernels
 from starcast.data.ratings import Dataset
 from starcast.errors import require
+from starcast.limits import MAX_TABLE, require_memory
 from starcast.models.factorization import BIASES, Factorization
 from starcast.models.heads import GaussianHead, Head, OrdinalHead
 from starcast.models.model import Batch, RatingModel
@@ -18,6 +19,8 @@ from starcast.solvers.sgd import Sgd
 from starcast.training.settings import Settings
 
 SOLVERS = {"gibbs": Gibbs, "sgd": Sgd, "autograd": Autograd, "newton": Newton}
+# Roughly the least memory that a fit takes for each rating, and for each number in the factors.
+_BYTES = {"gibbs": (40, 64), "sgd": (24, 12), "autograd": (24, 24)}
 
 
 def build_head(settings: Settings, dataset: Dataset) -> Head:
@@ -66,5 +69,20 @@ def check_compatible(settings: Settings, dataset: Dataset, device: torch.device)
     """Refuse what does not suit the data or the device, before a run writes anything."""
     if isinstance(settings.model, NeighbourSettings):
         settings.model.require_feasible(dataset)
+    else:
+        _require_room(settings, dataset, device)
     build_head(settings, dataset)
     kernels.resolve(getattr(settings.solver, "kernels", "auto"), device)
+
+
+def _require_room(settings: Settings, dataset: Dataset, device: torch.device) -> None:
+    rank, rows = settings.model.rank, (dataset.user_rows, dataset.item_rows)
+    a_rating, a_factor = _BYTES[settings.solver.name]
+    size = a_rating * (len(dataset.train) + len(dataset.val)) + a_factor * rank * sum(rows)
+    what = f"model.rank={rank} for {rows[0] - 1:,} users and {rows[1] - 1:,} items"
+    require(
+        max(rows) * rank <= MAX_TABLE,
+        f"{what} would need about {size / 1e9:,.0f} GB; a table's limit is {MAX_TABLE:,} numbers",
+    )
+    if device.type == "cpu":
+        require_memory(size, what, "lower model.rank, or use fewer ratings")

@@ -9,9 +9,9 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 
 from starcast.data.history import History
-from starcast.data.loading import build_dataset
+from starcast.data.loading import build_dataset, read_sources
 from starcast.data.ratings import Dataset
-from starcast.data.table import Source, table_of
+from starcast.data.reading import Source
 from starcast.devices import enough_memory
 from starcast.errors import require
 from starcast.inference.catalogue import Catalogue
@@ -75,15 +75,8 @@ def fit_tables(
         )
     settings = check(configure(chosen))
     require(not scorer or settings.solver.name == "autograd", "your own scorer needs autograd")
-    data = settings.data
-    tables = {
-        role: table_of(source, 3, data.delimiter, data.encoding)
-        if role == "ratings"
-        else table_of(source, 2, None, data.encoding)
-        for role, source in sources.items()
-        if source is not None
-    }
-    return fit_dataset(settings, build_dataset(tables, data), scorer)
+    dataset = build_dataset(read_sources(sources, settings.data), settings.data)
+    return fit_dataset(settings, dataset, scorer)
 
 
 def fit_dataset(

@@ -9,6 +9,7 @@ from omegaconf import DictConfig
 from starcast.data.settings import DataSettings
 from starcast.devices import choose_device
 from starcast.errors import require, require_at_least
+from starcast.limits import MAX_RANK
 from starcast.models.links import LINKS
 from starcast.models.neighbours import NeighbourSettings
 from starcast.solvers.autograd import AutogradSettings
@@ -17,7 +18,6 @@ from starcast.solvers.newton import NewtonSettings
 from starcast.solvers.sgd import SgdSettings
 from starcast.training.schema import plain_config, typed
 
-MAX_RANK = 1024
 OBJECTIVES = [f"val/{name}" for name in ("rmse", "mae", "nll", "rps", "ece", "fcp")]
 _SOLVERS = {
     "gibbs": GibbsSettings,
@@ -37,7 +37,11 @@ class FactorizationSettings:
     genre_bias: bool
 
     def __post_init__(self) -> None:
-        require(0 <= self.rank <= MAX_RANK, f"model.rank must be 0 to {MAX_RANK}, not {self.rank}")
+        size = f": one table of a million users would need {self.rank / 250:,.1f} GB"
+        require(
+            0 <= self.rank <= MAX_RANK,
+            f"model.rank must be 0 to {MAX_RANK}, not {self.rank}{size * (self.rank > 0)}",
+        )
 
 
 _MODELS = {"factorization": FactorizationSettings, "neighbours": NeighbourSettings}

@@ -18,10 +18,14 @@ from starcast.solvers.gibbs.chain import Chain
 from starcast.solvers.gibbs.cutpoints import Cutpoints
 from starcast.solvers.gibbs.draws import Draws
 from starcast.solvers.gibbs.features import Design
-from starcast.solvers.gibbs.layout import Layout
+from starcast.solvers.gibbs.layout import Layout, Shard
+from starcast.solvers.gibbs.ordering import piecewise, sort_by_time, stable_order
 from starcast.solvers.gibbs.side import Effect, Side
+from starcast.threads import parallel_map
 
 DEVIATIONS = {"bias": 0.4, "drift": 0.05, "mood": 0.15}  # of each kind of effect, at the start
+WINDOW_RATINGS = 2  # on average; with fewer, a mood cannot be told from noise
+MAX_WINDOWS = 1 << 24  # about 1 GB
 
 
 @dataclass
@@ -71,68 +75,86 @@ def assemble(
 ) -> tuple[Chain, dict[str, Rows]]:
     """A chain at its starting point. The scorer gains the time terms that the chain samples."""
     train, draws = problem.train, Draws(problem, 0)
-    if train.time is not None:
-        train = train.take(train.time.argsort(stable=True))
-    train = train.take(train.user.argsort(stable=True))
-    by_item = train.item.argsort(stable=True).int()
-
     user_counts, item_counts = problem.counts()
-    user = ((user_counts > 0).cumsum(0).int() - 1).index_select(0, train.user)
-    item = ((item_counts > 0).cumsum(0).int() - 1).index_select(0, train.item)
-    layouts = (
-        Layout(user_counts[user_counts > 0], item, kernel.PIECE, problem.world),
-        Layout(item_counts[item_counts > 0], user[by_item], kernel.PIECE, problem.world),
-    )
-    rated_by = features.who_rated_what(*layouts, settings.rated_by, problem.seed_for(2))
+    # The chain's rows are those that have ratings.
+    items = (item_counts > 0).cumsum(0).int() - 1
+    order, item = stable_order(train.user), torch.empty_like(train.item)
+    by_user = Layout(user_counts[user_counts > 0], item, kernel.PIECE, problem.world)
+
+    def arrange(shard: Shard) -> None:
+        sort_by_time(rows := order[shard.ratings], train)
+        item[shard.ratings] = items[train.item[rows]]
+
+    parallel_map(arrange, by_user.shards)
+    by_item = stable_order(item)
+    user = torch.repeat_interleave(by_user.counts.int()).index_select(0, by_item)
+    layouts = by_user, Layout(item_counts[item_counts > 0], user, kernel.PIECE, problem.world)
+    rated_by = list(features.who_rated_what(*layouts, settings.rated_by, problem.seed_for(2)))
     content = content_blocks(problem, scorer)
     if not settings.side_features:
         content = [], [0 * block for block in content[1]]
 
     sides, rows = [], {}
     for n, name in enumerate(("user", "item")):
-        layout, group, order = layouts[n], (user, item)[n], (None, by_item)[n]
+        layout, listed = layouts[n], (item, None) if name == "item" else None
         rows[name] = Rows((user_counts, item_counts)[n].nonzero()[:, 0], content[n])
         known = [block[rows[name].rated] for block in content[n]]
         ones = torch.ones(len(layout.counts), 1, device=problem.device)
         basic = [ones, features.activity(layout.counts)] if settings.rated_by else [ones]
-        design = Design.of([*known, *basic, *rated_by[n]])
+        design = Design.of([*known, *basic, *rated_by.pop(0)])
 
         effects = {}
         if getattr(scorer, f"{name}_bias").requires_grad:
-            effects["bias"] = Effect(layout, order, group, None, design, DEVIATIONS["bias"])
+            effects["bias"] = Effect(layout.shards, design, DEVIATIONS["bias"], None, listed)
         elif name == "item" and any(block.any() for block in known):
-            effects["bias"] = Effect(layout, order, group, None, Design.of(known), 1, tied=True)
+            effects["bias"] = Effect(layout.shards, Design.of(known), 1, None, listed, tied=True)
         if train.time is not None and getattr(settings, f"{name}_drift"):
-            index = getattr(train, name)
-            drift = scorer.drifts[name] = Drift.spanning(
-                len(getattr(scorer, f"{name}_bias")), index, train.time
-            )
-            age = drift.age(index, train.time)
-            effects["drift"] = Effect(
-                layout, order, group, age, Design.of(basic), DEVIATIONS["drift"]
-            )
+            age = _add_drift(scorer, name, train, order)
+            own = (age.index_select(0, by_item), (item, age)) if name == "item" else (age, None)
+            effects["drift"] = Effect(layout.shards, Design.of(basic), DEVIATIONS["drift"], *own)
         if name == "user":
-            effects |= _moods(scorer, train, layout, settings.moods)
+            effects |= _add_moods(scorer, train, order, layout, settings.moods)
         sides.append(Side(layout, design, effects, scorer.rank, settings.row_noise, kernel, draws))
 
     head = problem.model.head
-    observed: Tensor | Cutpoints = head.target(train.rating)
+    target = piecewise(lambda part: head.target(train.rating[part]), order)
+    observed: Tensor | Cutpoints = target
     if isinstance(head, OrdinalHead):
-        level, shared = head.level(train.rating).int(), head.cutpoints().detach()
-        observed = Cutpoints(shared, level, layouts[0], settings.user_cutpoints, draws)
+        level, shared = target.to(torch.uint8), head.cutpoints().detach()
+        observed = Cutpoints(shared, level, by_user, settings.user_cutpoints, draws)
     return Chain(sides[0], sides[1], by_item, observed), rows
 
 
-def _moods(
-    scorer: Factorization, train: Batch, layout: Layout, windows: list[float]
+def _add_drift(scorer: Factorization, name: str, train: Batch, order: Tensor) -> Tensor:
+    """Give the scorer a drift, and return each rating's age."""
+    index, time = getattr(train, name), train.time
+    assert time is not None
+    drift = scorer.drifts[name] = Drift.spanning(len(getattr(scorer, f"{name}_bias")), index, time)
+    return piecewise(lambda rows: drift.age(index[rows], time[rows]), order)
+
+
+def _add_moods(
+    scorer: Factorization, train: Batch, order: Tensor, layout: Layout, lengths: list[float]
 ) -> dict[str, Effect]:
-    effects = {}
-    for number, seconds in enumerate(windows if train.time is not None else []):
+    """Moods from the longest window down, for as long as windows hold several ratings each."""
+    effects: dict[str, Effect] = {}
+    room = MAX_WINDOWS
+    for seconds in lengths if train.time is not None else []:
         assert train.time is not None
-        mood = Mood.covering(seconds, train.user, train.time)
+        mood, shards, keys, count = Mood.of_length(seconds, order.device), [], [], 0
+        for shard in layout.shards:
+            rows = order[shard.ratings]
+            own, sizes = mood.key(train.user[rows], train.time[rows]).unique_consecutive(
+                return_counts=True
+            )
+            shards.append(shard.regrouped(count, sizes))
+            keys.append(own)
+            if (count := count + len(own)) > min(room, train.size / WINDOW_RATINGS):
+                return effects
+        mood.keys, mood.effect = torch.cat(keys), torch.zeros(count, device=order.device)
         scorer.moods.append(mood)
-        group = mood.find(train.user, train.time)[0].int()
         # No features: an unseen window must have a mean of zero.
-        design = Design.of([torch.zeros(len(mood.keys), 1, device=group.device)])
-        effects[f"mood{number}"] = Effect(layout, None, group, None, design, DEVIATIONS["mood"])
+        design = Design.of([torch.zeros(count, 1, device=order.device)])
+        effects[f"mood{len(effects)}"] = Effect(shards, design, DEVIATIONS["mood"])
+        room -= count
     return effects

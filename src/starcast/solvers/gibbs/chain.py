@@ -67,7 +67,7 @@ class Chain(nn.Module):
         users, items = self.users, self.items
         score = users.kernel.dots(shard.groups, users.factors[shard.rows], items.factors)
         for effect in (*users.effects.values(), *items.effects.values()):
-            score += effect.by_user(shard.ratings)
+            score += effect.by_user(shard)
         weight = self._weight(shard, users, items)
         if self.cutpoints and latent:
             error = self.cutpoints.draw_errors(shard, score, weight, latent)

@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 from starcast.data.scale import MAX_INFERRED_LEVELS
 from starcast.models.linalg import cross
 from starcast.solvers.gibbs.draws import Draws, truncated_normal
-from starcast.solvers.gibbs.layout import Layout, Shard
+from starcast.solvers.gibbs.layout import Layout, Shard, narrowed
 
 FAR = 1e6  # stands for infinity at both ends of the scale
 LOG_GAP_RANGE = (-8.0, 2.5)
@@ -38,17 +38,14 @@ class Cutpoints(nn.Module):
         super().__init__()
         self.levels, gaps, rows = len(shared) + 1, len(shared) - 1, len(users.counts)
         self.personal = personal and 0 < gaps <= MAX_INFERRED_LEVELS - 2
-        self.cells = [s.row * self.levels + level[s.ratings] for s in users.shards]
-        self.usage = (
-            torch.cat(
-                [
-                    cell.bincount(minlength=(s.rows.stop - s.rows.start) * self.levels)
-                    for s, cell in zip(users.shards, self.cells, strict=True)
-                ]
+        self.cells, usage = [], []
+        for shard in users.shards:
+            cell = shard.row * self.levels + level[shard.ratings]
+            usage.append(
+                cell.bincount(minlength=(shard.rows.stop - shard.rows.start) * self.levels)
             )
-            .view(rows, -1)
-            .float()
-        )
+            self.cells.append(narrowed(cell, len(usage[-1])))
+        self.usage = torch.cat(usage).view(rows, -1).float()
 
         # cutpoints = centre + gaps @ spacing; the mean is weighted by the ratings near each one.
         share = self.usage.sum(0)
@@ -93,7 +90,7 @@ class Cutpoints(nn.Module):
         self, shard: Shard, score: Tensor, weight: Tensor, random: LatentNoise
     ) -> Tensor:
         """Draw each rating's latent value, move the users' cutpoints, and return latent - score."""
-        cell, cutpoints = self.cells[shard.number], self.values(self.log_gaps[shard.rows])
+        cell, cutpoints = self.cells[shard.number].int(), self.values(self.log_gaps[shard.rows])
         lower = _at(pad(cutpoints, (1, 0), value=-FAR), cell).sub_(score)
         upper = _at(pad(cutpoints, (0, 1), value=FAR), cell).sub_(score)
         root = weight.sqrt()

@@ -11,6 +11,7 @@ from starcast.models.linalg import Incidence, cross, leading_directions, times
 from starcast.solvers.gibbs.layout import Layout, Shard
 from starcast.threads import parallel_map
 
+MAX_VALUES = 1 << 26  # users and items times dimensions: 268 MB
 RATINGS_PER_DIMENSION = 600  # fewer do not pay for the time that a dimension takes
 
 
@@ -69,7 +70,8 @@ def who_rated_what(
     double in size, so weaker ones can be shrunk more.
     """
     supported = max(len(users.other) // RATINGS_PER_DIMENSION, 16)
-    size = min(dimensions, supported, len(users.counts), len(items.counts))
+    affordable = MAX_VALUES // (len(users.counts) + len(items.counts))
+    size = min(dimensions, supported, affordable, len(users.counts), len(items.counts))
     if not size:
         return [], []
     sides = [Incidence(side.counts, partial(_sum_over_ratings, side)) for side in (users, items)]

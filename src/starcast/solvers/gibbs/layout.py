@@ -17,12 +17,34 @@ CPU_SHARD = 1 << 17
 CUDA_SHARD = 1 << 25
 
 
+def narrowed(index: Tensor, size: int) -> Tensor:
+    """Indices below `size` in the smallest type. They are widened a shard at a time."""
+    if index.is_cuda:
+        return index.int()
+    return index.to(
+        torch.uint8 if size <= 1 << 8 else torch.int16 if size <= 1 << 15 else torch.int32
+    )
+
+
 class Shard(NamedTuple):
     number: int
     rows: slice
     ratings: slice
     groups: Groups
-    row: Tensor  # of each rating, counted within the shard
+    narrow_row: Tensor
+
+    @property
+    def row(self) -> Tensor:
+        """Of each rating, counted within the shard."""
+        return self.narrow_row.int()
+
+    def regrouped(self, first: int, sizes: Tensor) -> "Shard":
+        """The same ratings in other consecutive groups, numbered from `first`."""
+        return self._replace(
+            rows=slice(first, first + len(sizes)),
+            groups=self.groups._replace(starts=pad(sizes.cumsum(0), (1, 0))),
+            narrow_row=narrowed(torch.repeat_interleave(sizes.int()), len(sizes)),
+        )
 
     def total(self, values: Tensor) -> Tensor:
         """The sum over each row's ratings."""
@@ -53,7 +75,7 @@ class Layout:
         for number, ((row, rating), (next_row, next_rating)) in enumerate(pairwise(bounds)):
             rows, ratings = slice(row, next_row), slice(rating, next_rating)
             groups = Groups.of(counts[rows], other[ratings], piece)
-            index = torch.repeat_interleave(counts[rows].int())
+            index = narrowed(torch.repeat_interleave(counts[rows].int()), next_row - row)
             self.shards.append(Shard(number, rows, ratings, groups, index))
 
     def each(self, work: Callable[[Shard], None]) -> None:

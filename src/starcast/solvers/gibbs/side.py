@@ -21,35 +21,35 @@ FIRST_DEVIATION = 0.2  # of the factors' prior
 class Effect(nn.Module):
     """A term `values[group] * multiplier` of the score, whose groups each lie within one row.
 
-    `group` and `multiplier` list the ratings by user; `order` lists them by this side's rows, and
-    groups must be consecutive in it. A `tied` effect equals its prior mean.
+    The groups are the rows of `shards`, and `multiplier` lists the ratings in their order. An
+    item's effect also has `listed_by_user`: each rating's group and multiplier, listed by user. A
+    `tied` effect equals its prior mean.
     """
 
     values: Tensor
 
     def __init__(
         self,
-        layout: Layout,
-        order: Tensor | None,
-        group: Tensor,
-        multiplier: Tensor | None,
+        shards: list[Shard],
         design: Design,
         deviation: float,
+        multiplier: Tensor | None = None,
+        listed_by_user: tuple[Tensor, Tensor | None] | None = None,
         tied: bool = False,
     ) -> None:
         super().__init__()
-        self.group, self.multiplier, self.tied = group, multiplier, tied
+        self._shards, self._multiplier, self._listed_by_user = shards, multiplier, listed_by_user
+        self.spans, self.tied = [shard.rows for shard in shards], tied
         self.prior = LinearPrior(design, 1, deviation)
         self.register_buffer("values", design.matrix.new_zeros(len(design.matrix)))
-        self._multiplier = multiplier if order is None or multiplier is None else multiplier[order]
-        self.spans, self._shards = [shard.rows for shard in layout.shards], layout.shards
-        if len(self.values) > len(layout.counts):
-            self._shards = [_regrouped(shard, group[shard.ratings]) for shard in layout.shards]
-            self.spans = [shard.rows for shard in self._shards]
 
-    def by_user(self, ratings: slice) -> Tensor:
-        term = self.values.index_select(0, self.group[ratings])
-        return term if self.multiplier is None else term.mul_(self.multiplier[ratings])
+    def by_user(self, shard: Shard) -> Tensor:
+        """The term for the ratings of a shard of users."""
+        if self._listed_by_user is None:
+            return self.of(shard.number, self.values)
+        group, multiplier = self._listed_by_user
+        term = self.values.index_select(0, group[shard.ratings])
+        return term if multiplier is None else term.mul_(multiplier[shard.ratings])
 
     def of(self, number: int, values: Tensor) -> Tensor:
         """The term for one shard's ratings, with these values in place of the current ones."""
@@ -71,14 +71,6 @@ class Effect(nn.Module):
         values += move
         move = move.index_select(0, shard.row)
         error -= move if x is None else move.mul_(x)
-
-
-def _regrouped(shard: Shard, group: Tensor) -> Shard:
-    rows = slice(int(group[0]), int(group[-1]) + 1)
-    starts = pad((group - rows.start).bincount().cumsum(0), (1, 0))
-    return shard._replace(
-        rows=rows, row=group - rows.start, groups=shard.groups._replace(starts=starts)
-    )
 
 
 class SideNoise(NamedTuple):
