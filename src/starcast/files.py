@@ -12,19 +12,39 @@ from typing import Any
 
 from starcast.errors import require
 
+_PARTIAL = ".partial-"
+
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
     """Yield a path to write a file or folder at; on success it takes the place of `target`."""
+    if target.is_char_device() or target.is_fifo():  # such as /dev/stdout
+        yield target
+        return
+    target = target.resolve() if target.is_symlink() else target
     target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=target.parent))
+    scratch = Path(tempfile.mkdtemp(prefix=_PARTIAL, dir=target.parent))
     try:
         yield (draft := scratch / target.name)
         if draft.is_dir() and target.is_dir():
             target.rename(scratch / f"{target.name}.old")
         draft.replace(target)
+    except OSError as error:
+        raise OSError(f"cannot write {target}: {error.strerror or error}") from error
     finally:
+        if (old := scratch / f"{target.name}.old").exists() and not target.exists():
+            old.rename(target)
         shutil.rmtree(scratch)
+
+
+def contents(folder: Path) -> set[str]:
+    """The names in a folder, without the drafts that a killed process left."""
+    return {path.name for path in folder.glob("*") if not path.name.startswith(_PARTIAL)}
+
+
+def remove_drafts(folder: Path) -> None:
+    for draft in list(folder.rglob(f"{_PARTIAL}*")):
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -47,8 +67,7 @@ def require_distinct(output: Path | None, model: Path, *inputs: Path | None) -> 
 def require_free(folder: Path, replaceable: Collection[str] = ()) -> None:
     """Refuse to write a folder over anything but these files."""
     require(not folder.is_file(), f"{folder} is a file")
-    taken = folder.is_dir() and any(path.name not in replaceable for path in folder.iterdir())
-    require(not taken, f"{folder} is not empty: choose another folder")
+    require(contents(folder) <= set(replaceable), f"{folder} is not empty: choose another folder")
     require(folder.resolve() != Path.cwd(), "choose a folder other than the current one")
 
 

@@ -140,6 +140,8 @@ class Predictor:
         trained, catalogue = self.trained, self.trained.catalogue
         raw, indexed = sources.read_pairs(ratings, catalogue, True, self._timed)
         require(len(indexed), f"{raw.table.name} holds no ratings")
+        if raw.unrated:
+            log.warning(f"Skipped {raw.unrated:,} rows with no rating")
         raw.require_on(self.model.head.scale, "")
         self._require_own(indexed.user)
         fitted = [trained.history.fitted] if trained.history else []

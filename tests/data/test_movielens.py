@@ -3,6 +3,7 @@
 import hashlib
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
@@ -11,6 +12,9 @@ import pytest
 from helpers import dataset, rows
 
 from starcast import StarcastError
+from starcast.data.loading import load_dataset
+from starcast.training.config import compose
+from starcast.training.settings import check
 
 DAT = {
     "ratings.dat": "1::10::5::100\n2::10::3::200\n2::11::4::300\n",
@@ -84,3 +88,19 @@ def test_a_failed_download_says_how_to_supply_the_file_and_caches_nothing(server
     with pytest.raises(StarcastError, match=f"(?s){cause}.*data.path="):
         dataset(*server)
     assert not list(Path("cache").iterdir())
+
+
+def test_without_a_checksum_only_a_whole_archive_is_cached_and_only_for_its_address(server):
+    unchecked = [*server, "data.sha256=null"]
+    whole = (file := archive("ml-1m")).read_bytes()
+    file.write_bytes(whole[:-30])
+    with pytest.raises(StarcastError, match="not a whole zip"):
+        dataset(*unchecked)
+    assert not list(Path("cache").iterdir())
+
+    file.write_bytes(whole)
+    with ThreadPoolExecutor(2) as pool:  # two runs that share the cache
+        settings = [check(compose(unchecked)).data] * 2
+        assert [len(data.train) for data in pool.map(load_dataset, settings)] == [3, 3]
+    with pytest.raises(StarcastError, match="404"):
+        dataset(*unchecked, server[1].replace("ml-1m.zip", "other.zip"))

@@ -11,7 +11,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from starcast import StarcastError
+from starcast.data import reading
 from starcast.data.scale import Scale
+from starcast.inference.sources import read_ids
 
 CLEAN = "user,item,rating\nZoë,0132793040,4.5\nNA,7,1\nnull,7,3\n"
 EXPECTED = [("Zoë", "0132793040", 4.5), ("NA", "7", 1), ("null", "7", 3)]
@@ -39,6 +41,7 @@ FORMS = {
     "other names": 'Stars,Note,Movie ID,userId\n4.5,"a,\nb",0132793040,Zoë\n1,,7,NA\n3,,7,null\n',
     "unknown names": "wer,was,note\n" + BODY,
     "unrated row": CLEAN + "Zoë,8,\n",
+    "utf-16 without a mark": CLEAN.encode("utf-16-le"),
     "gzip": gzip.compress(CLEAN.encode()),
     "zip": zipped(CLEAN),
     "parquet": pd.DataFrame(EXPECTED, columns=["user", "item", "rating"]).to_parquet(),
@@ -108,12 +111,73 @@ MANY = "".join(f"{n},{n % 7},{n % 5 + 1}\n" for n in range(50))
         ("1,1,1,100\n1,2,2,soon\n1,3,2,200\n", "line 2: 'soon' is not a time"),
         ("1,1,1,01/02/2024\n1,2,2,03/04/2024\n", "day first or month first"),
         ("1,1,3\n1,2,3\n", "every rating is 3"),
+        (MANY.replace("\n", ",ok\n").replace("7,0,3,ok", '7,0,3,"ok'), "line 8: .* opens a quote"),
+        ("".join(f"{n},1,{n * 997}\n" for n in range(50)), "line 2: '997' looks like an id"),
+        (
+            "a,x,881250949\nb,x,891717742\n",
+            "line 1: '881250949' looks like an id, a count or a time",
+        ),
+        ("".join(f"{n},1,{n % 2}\n" for n in range(50)) + "9,9,55\n", "line 51: '55' is off"),
+        ("".join(f"{n},1,{n / 7:.2f}\n" for n in range(50)) + "9,9,550\n", "line 51: '550' is off"),
+        (MANY[:48] + "9,9,55\n", "line 9: '55' is off"),
+        ('1,1,1,"949,111,600"\n1,2,2,"1,141,300,100"\n', "line 1: .* is not a time"),
+        pytest.param("1,1,1" + "0" * 2**20, "a line of over 1,048,576", id="long line"),
         (b"\x1f\x8b broken", "cannot read ratings.csv"),
     ],
 )
 def test_bad_files_are_refused_by_name_and_line(text, message):
     with pytest.raises(StarcastError, match=message):
         from_text(text)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.lists(st.text('aé ,;\t"\n', max_size=9), min_size=30, max_size=30),
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["\n", "\r\n"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    st.integers(1, 200),
+)
+def test_neither_the_form_nor_the_block_size_changes_the_rows(
+    monkeypatch, notes, sep, end, codec, block
+):
+    monkeypatch.setattr(reading, "BLOCK", block)
+    expected = [(f"u{n % 13}" + "é" * (n > 120), f"0{n}", n % 5 + 1) for n in range(130)]
+    frame = pd.DataFrame(expected, columns=["user", "item", "rating"])
+    frame["note"] = ["ok"] * 100 + [
+        note.replace("\n", "\n.", 1).replace("\n\n", "\n") for note in notes
+    ]
+    text = frame.to_csv(index=False, sep=sep, lineterminator=end)
+    assert rows(from_text(text.encode(codec))) == expected
+
+
+def test_a_fault_in_a_later_block_has_its_line(monkeypatch):
+    monkeypatch.setattr(reading, "BLOCK", 64)
+    text = "user,item,rating\n" + "".join(f"{n},1,{n % 5}\n" for n in range(300))
+    for fault, message in (("9,9\n", "expected 3"), ("9,9,x\n", "'x' is not")):
+        with pytest.raises(StarcastError, match=f"line 302: {message}"):
+            from_text(text + fault)
+
+
+def test_huge_ids_stay_whole_and_take_one_row_each():
+    ids = ["2000000000", "12345678901234567890", "12345678901234567891"]
+    data = from_text("".join(f"{user},{user},{n}\n" for n, user in enumerate(ids)))
+    assert (rows(data), data.user_rows) == ([(i, i, n) for n, i in enumerate(ids)], 4)
+
+
+@pytest.mark.parametrize(
+    "text", ["1\n50\n", '"movieId"\n"1"\n"50"\n', "item,\n1,\n50,\n", "1 4\n50 2\n"]
+)
+def test_lists_of_ids(text):
+    Path("ids.csv").write_text(text)
+    assert read_ids(Path("ids.csv"), "item").to_pylist() == ["1", "50"]
+
+
+def test_a_zip_is_never_extracted(tmp_path):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("../outside.csv", CLEAN)
+    assert rows(from_text(buffer.getvalue())) == EXPECTED
+    assert not (tmp_path.parent / "outside.csv").exists()
 
 
 def test_settings_override_what_is_detected():

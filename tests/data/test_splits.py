@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import FILES, dataset, from_text, planted, rows
-from hypothesis import given
+from hypothesis import given, reject
 from hypothesis import strategies as st
 
 from starcast import StarcastError
@@ -12,6 +12,7 @@ from starcast.data.ratings import Ratings
 
 PARTS = ("train", "val", "test")
 triples = st.lists(st.tuples(*[st.integers(0, 6)] * 3), min_size=2, max_size=60).map(np.array)
+tables = triples.map(lambda t: Ratings(t[:, 0], t[:, 1], t[:, 2].astype(np.float32), t[:, 2] % 3.0))
 
 
 def test_the_default_split_is_seeded_stratified_and_complete():
@@ -70,3 +71,28 @@ def test_a_test_file_is_kept_whole_and_apart():
     assert rows(data, "test") == [("a", "x", 2), (None, "x", 1), ("a", None, 3)]
     assert rows(data) == [("a", "y", 2), ("b", "x", 3)]
     assert "Left out of training 1 pairs" in data.summary()
+
+
+@given(tables, st.integers(2, 4))
+def test_folds_are_disjoint_and_leave_no_id_unseen(table, count):
+    try:
+        masks = splits.folds(table, count, 0)
+    except StarcastError:
+        reject()
+    assert np.sum(masks, 0).max() == 1
+    for held in masks:
+        assert set(table.user[~held]) == set(table.user) and set(table.item[~held]) == set(
+            table.item
+        )
+
+
+@given(tables)
+def test_the_latest_rating_of_each_pair_is_kept(table):
+    order = np.argsort(table.time, kind="stable")
+    expected = sorted(
+        {pair: row for row, pair in zip(order, table.pairs()[order], strict=True)}.values()
+    )
+    for found, wanted in zip(
+        vars(table.latest()).values(), vars(table[expected]).values(), strict=True
+    ):
+        np.testing.assert_array_equal(found, wanted)

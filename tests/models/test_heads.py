@@ -110,3 +110,19 @@ def test_gaussian_head_gives_a_density_on_a_continuous_scale():
     head.start(torch.tensor([-3.0, 5.0]))
     found = head.log_likelihood(Score(torch.tensor([0.5])), torch.tensor([7.0]))
     assert found.item() == pytest.approx(-0.5 - math.log(4 * math.sqrt(2 * math.pi)))
+
+
+@given(
+    st.sampled_from([*LINKS]),
+    st.lists(st.floats(-12, 12), min_size=2, max_size=2),
+    st.floats(0.05, 9),
+)
+def test_a_higher_score_never_lowers_the_prediction_or_the_chance_of_a_high_rating(
+    link, means, variance
+):
+    mean = torch.tensor(sorted(means), dtype=torch.float64)
+    head, score = head_with(link), Score(mean, torch.full_like(mean, variance))
+    prediction, liking = head.predict(score), head.liking(score)
+    assert 1 <= prediction[0] <= prediction[1] + 1e-12 and prediction[1] <= 5
+    assert liking[0] <= liking[1] + 1e-12
+    torch.testing.assert_close(liking, head.probabilities(score)[:, 3:].sum(1))

@@ -94,3 +94,26 @@ def test_the_smallest_data_sets_give_sensible_models(solver, text, tmp_path):
     ratings = pd.read_csv("r.csv", header=None)[2]
     assert result.prediction.between(ratings.min(), ratings.max()).all()
     np.testing.assert_allclose(result.filter(like="p_").sum(axis=1), 1, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        [0, 1],
+        range(11),
+        range(1, 101),
+        np.arange(1, 11) / 2,
+        [1, 2, 4, 5],
+        np.arange(-1000, 1001) / 100,
+    ],
+    ids=["0/1", "0 to 10", "1 to 100", "half stars", "unused level", "continuous"],
+)
+def test_the_defaults_learn_on_every_scale(solver, levels):
+    frame = planted(users=100, items=60, density=0.5, rank=0)
+    frame["rating"] = np.array(levels)[pd.qcut(frame.score, len(levels), labels=False)]
+    test = frame.sample(frac=0.1, random_state=0)
+    short = {"solver.sweeps": 40} if solver == "gibbs" else {}
+    model = starcast.fit(
+        frame.drop(test.index)[["user", "item", "rating"]], solver=solver, settings=short
+    )
+    assert model.evaluate(test[["user", "item", "rating"]])["test/rmse"] < 0.65 * frame.rating.std()

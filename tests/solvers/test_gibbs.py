@@ -224,3 +224,11 @@ def test_the_pytorch_reference_walks_the_same_chain_as_the_kernel():
     ]
     fused, plain = (solved(*brief, f"solver.kernels={name}").chain for name in ("numba", "torch"))
     torch.testing.assert_close(fused.state_dict(), plain.state_dict(), atol=2e-3, rtol=2e-3)
+
+
+def test_moods_stop_where_windows_hold_too_few_ratings_or_are_too_many(monkeypatch):
+    planted(users=40, items=100, timed=True)  # about 7 ratings a day, and 1.3 in ten minutes
+    moods = solver_for(*FILES).problem.model.scorer.moods
+    assert [mood.seconds for mood in moods] == [86_400]
+    monkeypatch.setattr("starcast.solvers.gibbs.assembly.MAX_WINDOWS", len(moods[0].keys) - 1)
+    assert not solver_for(*FILES).problem.model.scorer.moods

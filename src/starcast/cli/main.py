@@ -5,12 +5,19 @@ import io
 import logging
 import os
 import sys
+import threading
 from collections.abc import Sequence
 from importlib import import_module
 
 from starcast.cli.arguments import WITH_OVERRIDES, build_parser
 from starcast.errors import StarcastError
 from starcast.messages import printable
+
+
+def _unless_disk_error(failure: threading.ExceptHookArgs) -> None:
+    """TensorBoard's thread hands a full disk on to the main one, which reports it."""
+    if not isinstance(failure.exc_value, OSError):
+        threading.__excepthook__(failure)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -29,6 +36,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         False,
     )
     log.setLevel(logging.INFO)
+    threading.excepthook = _unless_disk_error
     gc.set_threshold(200_000)  # the default spends a second rescanning what the imports create
     try:
         module = import_module(f"starcast.cli.{'training' if hydra else 'using'}")

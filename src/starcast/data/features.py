@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from starcast.data.columns import find
 from starcast.data.table import Table
@@ -96,7 +97,8 @@ def user_features(table: Table | None, ids: pa.Array) -> UserFeatures:
 
 
 def _encode(cells: list[str]) -> np.ndarray:
-    text = pa.array(cells)
+    text = pc.utf8_lower(pc.utf8_normalize(pa.array(cells), "NFKC"))
+    cells = text.to_pylist()
     numbers, present = to_numbers(text), ~is_missing(text)
     counts = Counter(np.array(cells, dtype=object)[present])
     if len(counts) > 32 and not np.isnan(numbers[present]).any():

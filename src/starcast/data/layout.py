@@ -33,7 +33,8 @@ def _delimiter(name: str, lines: list[str], min_columns: int, given: str | None)
     found = []
     for delimiter in [given] if given else DELIMITERS:
         widths = Counter(len(_split(line, delimiter)) for line in lines if line.strip())
-        found += [(n, delimiter, w) for w, n in widths.most_common() if w >= min_columns][:1]
+        least = max(min_columns, 1 + (delimiter == "::"))  # a single column may be quoted
+        found += [(n, delimiter, w) for w, n in widths.most_common() if w >= least][:1]
     require(found, f"{name}, line 1: expected {min_columns} or more columns in {lines[0][:60]!r}")
     # Spaces also occur inside cells, so they only win by a wide margin; and so does a single
     # column, which beats them where the lines read like titles.
@@ -46,9 +47,8 @@ def find_layout(name: str, lines: list[str], min_columns: int, delimiter: str | 
     require(any(line.strip() for line in lines), f"{name} is empty")
     delimiter, width = _delimiter(name, lines, min_columns, delimiter)
     rows = [[cell.strip() for cell in _split(line, delimiter)] for line in lines]
-    full = [
-        n for n, row in enumerate(rows) if len(row) == width and sum(map(bool, row)) > (width > 1)
-    ]
+    filled = [sum(map(bool, row)) * (len(row) == width) for row in rows]
+    full = [n for n, count in enumerate(filled) if count > (max(filled) > 1)]
 
     # Lines above a header are a title. Without a header they may be damaged data, and must parse.
     header, skip = None, 0

@@ -76,6 +76,7 @@ def build_dataset(
     strangers = user_ids[:0]
     if raw_test:
         test = raw_test.require_on(scale, _RESCALE).indexed(user_ids, item_ids)
+        raw_test.require_a_known_id(test, user_ids, item_ids)
         strangers = raw_test.as_given("user").filter(test.user == len(user_ids))
         notes.append(raw_test.describe())
         unrated += raw_test.unrated

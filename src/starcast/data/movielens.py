@@ -2,6 +2,7 @@
 
 import os
 import zipfile
+import zlib
 from pathlib import Path
 
 import pyarrow as pa
@@ -39,13 +40,22 @@ def download(settings: DataSettings) -> Path:
     import pooch
 
     cache = os.environ.get("STARCAST_CACHE") or pooch.os_cache("starcast")
-    name = f"{settings.name}.zip"
+    # The address is in the name, so that another address is never answered from the cache.
+    name = f"{settings.name}-{zlib.crc32(str(settings.url).encode()):08x}.zip"
+    fetch = pooch.HTTPDownloader(progressbar=True)
+
+    def fetch_whole(url: str, file: str, owner: object) -> None:
+        fetch(url, file, owner)
+        require(zipfile.is_zipfile(file), "what arrived is not a whole zip archive")
+
     try:
-        return Path(pooch.retrieve(settings.url, settings.sha256, name, cache, progressbar=True))
+        return Path(
+            pooch.retrieve(settings.url, settings.sha256, name, cache, downloader=fetch_whole)
+        )
     except (OSError, ValueError) as error:
         raise StarcastError(
             f"could not download {settings.url}: {str(error)[:300]}\n"
-            f"Get the archive another way, then add data.path=/path/to/{name} (or its folder)."
+            f"Get it another way, then add data.path=/path/to/{settings.name}.zip (or its folder)."
         ) from error
 
 

@@ -14,6 +14,7 @@ from starcast.data.ratings import Ratings
 from starcast.data.scale import Scale
 from starcast.data.table import Table
 from starcast.data.values import index_of, read_ratings, read_times
+from starcast.errors import StarcastError
 
 
 class RawRows:
@@ -80,6 +81,15 @@ class RawRows:
         )
         ratings = Ratings(user, item, self.rating, self.time)
         return ratings if self.keep.all() else ratings[self.keep]
+
+    def require_a_known_id(self, indexed: Ratings, users: pa.Array, items: pa.Array) -> None:
+        """Refuse rows that share no id with a model, since they are usually the wrong file."""
+        if (indexed.user == len(users)).all() and (indexed.item == len(items)).all():
+            user, item = (self.as_given(role)[0].as_py() for role in ("user", "item"))
+            raise StarcastError(
+                f"the model knows no id in {self.table.name}, such as user {user!r} and item "
+                f"{item!r}; its own look like {users[0].as_py()!r} and {items[0].as_py()!r}"
+            )
 
     def describe(self) -> str:
         """How the file was read."""

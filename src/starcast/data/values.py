@@ -85,6 +85,7 @@ def _dates(name: str, text: pd.Series) -> np.ndarray:
     def parse(**how: object) -> np.ndarray:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             dates = pd.to_datetime(text, errors="coerce", utc=True, **how)
+        dates = dates.where(dates.dt.year.between(1700, 2200))
         return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
 
     iso = parse(format="ISO8601")

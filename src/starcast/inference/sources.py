@@ -26,6 +26,7 @@ from starcast.inference.catalogue import Catalogue
 Id: TypeAlias = str | int
 Ids: TypeAlias = Id | Iterable[Id] | pd.DataFrame | PathLike[str]
 NEW_USER = "new"
+_UNMATCHED = "\0"  # keeps a title like "300" from being taken for an id
 # A column that only one site's export has, and that site's scale.
 _SITES = {"letterboxduri": Scale(0.5, 5), "imdbrating": Scale(1, 10), "const": Scale(1, 10)}
 
@@ -47,18 +48,13 @@ def read_ids(ids: Ids, role: str) -> pa.Array:
 def read_pairs(
     source: Source, catalogue: Catalogue, rated: bool, timed: bool
 ) -> tuple[RawRows, Ratings]:
-    """A file in which no id is known is refused, since it is usually the wrong file."""
+    """A file has to hold a known id; a DataFrame may be a single cold pair."""
     raw = RawRows(table_of(source, 2 + rated), rated, timed)
-    (users, items), ratings = catalogue.ids, raw.indexed(*catalogue.ids)
+    ratings = raw.indexed(*catalogue.ids)
     if isinstance(source, pd.DataFrame):
         return raw, ratings
     require(len(ratings), f"{raw.table.name} holds no {'ratings' if rated else 'pairs'}")
-    if (ratings.user == len(users)).all() and (ratings.item == len(items)).all():
-        user, item = (raw.as_given(role)[0].as_py() for role in ("user", "item"))
-        raise StarcastError(
-            f"the model knows no id in {raw.table.name}, such as user {user!r} and item "
-            f"{item!r}; its own look like {users[0].as_py()!r} and {items[0].as_py()!r}"
-        )
+    raw.require_a_known_id(ratings, *catalogue.ids)
     return raw, ratings
 
 
@@ -101,19 +97,25 @@ def read_newcomers(
             pa.array([NEW_USER]), Ratings(nothing, nothing, nothing.astype(np.float32)), []
         )
     header = table.header or _guess_header(table)
-    at = {role: find(header, role) for role in ("user", "item", "title", "year", "rating", "time")}
-    if at["item"] is None and at["title"] is None:
-        at["item"] = find(header, "id")
+    found = {
+        role: find(header, role) for role in ("user", "item", "title", "year", "rating", "time")
+    }
+    if found["item"] is None and found["title"] is None:
+        found["item"] = find(header, "id")
+    at = {role: column for role, column in found.items() if column is not None}
     require(
-        at["rating"] is not None and (at["item"], at["title"]) != (None, None),
+        "rating" in at and ("item" in at or "title" in at),
         f"{table.name} needs the columns item and rating, or title, year and rating, not {header}",
     )
-    columns = {role: table.columns[n] for role, n in at.items() if n is not None}
-    columns["item"] = pa.chunked_array([_items(table, at, catalogue)])
-    columns.setdefault(
-        "user", pa.chunked_array([pc.if_else(pc.equal(columns["item"], "").chunk(0), "", NEW_USER)])
-    )
-    raw = RawRows(replace(table, columns=[*columns.values()], header=[*columns]), True, timed)
+    columns = {role: table.columns[column] for role, column in at.items()}
+    columns["item"] = pa.chunked_array([named := _items(table, at, catalogue)])
+    if "user" not in columns:
+        codes, ratings_text = table.text(at["rating"])
+        empty = pc.and_(pc.equal(named, ""), pc.equal(ratings_text, "").take(codes))
+        columns["user"] = pa.chunked_array([pc.if_else(empty, "", NEW_USER)])
+    # The time column keeps its name, which says whether 45306 is a day.
+    names = [header[at["time"]] if role == "time" else role for role in columns]
+    raw = RawRows(replace(table, columns=[*columns.values()], header=names), True, timed)
 
     sites = (_SITES.get(plain(name)) for name in header)
     scale = stated_scale(stated, "the scale") if stated else next(filter(None, sites), own)
@@ -131,9 +133,6 @@ def read_newcomers(
     return Newcomers(ids, replace(ratings, rating=own.moved_from(scale, ratings.rating)), unmatched)
 
 
-_UNMATCHED = "\0"  # keeps a title like "300" from being taken for an id
-
-
 def _guess_header(table: Table) -> list[str]:
     if len(table.columns) == 2:
         return ["item", "rating"]
@@ -144,20 +143,19 @@ def _guess_header(table: Table) -> list[str]:
     return ["user", "item", "rating", "time"][: len(table.columns)]
 
 
-def _items(table: Table, at: dict[str, int | None], catalogue: Catalogue) -> pa.Array:
+def _items(table: Table, at: dict[str, int], catalogue: Catalogue) -> pa.Array:
     """Each row's item as the model's id or, failing that, as it was named."""
     ids = catalogue.ids[1]
-    if at["item"] is not None:
+    if "item" in at:
         codes, names = table.text(at["item"])
         index = catalogue.find(names)
         found = ids.take(index.clip(max=len(ids) - 1))
         return pc.if_else(index < len(ids), found, names).take(codes)
-    assert at["title"] is not None
     titles = table.cells(at["title"])
-    years = [""] * len(titles) if at["year"] is None else table.cells(at["year"])
+    years = table.cells(at["year"]) if "year" in at else [""] * len(titles)
     names = []
     for title, cell in zip(titles, years, strict=True):
         rows = catalogue.titles.match(title, year := year_in(cell))
         label = title + f" ({year})" * bool(year) + " [several match; give the year]" * bool(rows)
-        names.append(ids[rows[0]].as_py() if len(rows) == 1 else label and _UNMATCHED + label)
+        names.append(ids[rows[0]].as_py() if len(rows) == 1 else title and _UNMATCHED + label)
     return pa.array(names, pa.string())

@@ -51,9 +51,19 @@ def _checksum(file: Path) -> int:
 
 
 def _write_tensors(file: Path, tensors: dict[str, Tensor], **metadata: str) -> None:
-    # Copies, because safetensors refuses tensors that share memory.
-    own = {k: v.cpu().clone(memory_format=torch.contiguous_format) for k, v in tensors.items()}
-    file.write_bytes(safetensors.torch.save(own, metadata))
+    own, seen = {}, set()
+    for name, tensor in tensors.items():
+        tensor = tensor.cpu().contiguous()
+        memory = tensor.untyped_storage().data_ptr()
+        own[name] = tensor.clone() if memory in seen else tensor  # shared memory is refused
+        seen.add(memory)
+    file.touch()
+    mode = file.stat().st_mode  # safetensors would make the file private
+    try:
+        safetensors.torch.save_file(own, file, metadata)
+    except safetensors.SafetensorError as error:
+        raise OSError(str(error)) from error
+    file.chmod(mode)
 
 
 def write_history(file: Path, history: History, **metadata: str) -> None:

@@ -16,7 +16,7 @@ _BRACKETS = re.compile(r" \((?:a\.k\.a\.? )?([^()]*)\)")
 
 def _spellings(title: str) -> tuple[str, str]:
     """Lower-case letters and digits without accents: with the article, and without."""
-    text = title.strip().casefold().replace("\u2019", "'").replace("&", "and")
+    text = " ".join(title.split()).casefold().replace("\u2019", "'").replace("&", "and")
     text = _TRAILING.sub(r"\2 \1", text)
     whole, bare = (
         re.sub(r"[\W_]", "", unicodedata.normalize("NFKD", form))

@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from starcast.kernels.compiling import compiled
+
 # No fastmath: equal sums must give equal similarities, or ties would break differently.
-kernel = njit(nogil=True, cache=True, error_model="numpy")
+kernel = compiled()
 inlined = njit(forceinline=True, error_model="numpy")
 
 OFFSET_RATINGS = 5.0  # imagined at zero, in a pair's offset

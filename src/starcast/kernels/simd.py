@@ -11,11 +11,12 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from starcast.kernels.compiling import compiled
 from starcast.kernels.interface import LANES
 
 # Not "nnan" or "ninf": a diverging run must still index its tables safely.
 FAST = {"contract", "reassoc", "nsz", "arcp"}
-kernel = njit(nogil=True, cache=True, fastmath=FAST, error_model="numpy")
+kernel = compiled(fastmath=FAST)
 inlined = njit(inline="always", fastmath=FAST, error_model="numpy")
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)

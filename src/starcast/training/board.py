@@ -1,7 +1,9 @@
 """What goes to TensorBoard besides the metric curves."""
 
 import re
+import shutil
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -98,4 +100,5 @@ def log_projection(writer: SummaryWriter, trained: Trained) -> None:
             [re.sub(r"[\x00-\x1f\x7f]", " ", cell) or "-" for cell in cells] + [counts[row]]
         )
     header = ["title", "genres", "first genre", "item", "ratings"]
+    shutil.rmtree(Path(writer.log_dir, "00000"), ignore_errors=True)  # of the run before a resume
     writer.add_embedding(factors.detach()[rows], labels, tag="item_factors", metadata_header=header)

@@ -29,7 +29,12 @@ class AtomicIO(TorchCheckpointIO):
         self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
     ) -> None:
         with replacing(Path(path)) as draft, draft.open("wb") as file:
-            torch.save(checkpoint, file)
+            try:
+                torch.save(checkpoint, file)
+            except RuntimeError as error:  # PyTorch's wrapping of a full disk
+                raise (
+                    error.__context__ if isinstance(error.__context__, OSError) else error
+                ) from None
 
 
 def identity(settings: Settings) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from starcast.data.loading import load_dataset
 from starcast.data.ratings import Dataset
 from starcast.devices import describe
 from starcast.errors import StarcastError, require
-from starcast.files import folder_for, replacing
+from starcast.files import contents, folder_for, remove_drafts, replacing
 from starcast.training.building import check_compatible
 from starcast.training.processes import in_every_process, launched_as
 from starcast.training.schema import plain_config
@@ -59,7 +59,7 @@ def run(config: DictConfig) -> Run:
 def require_unused(folder: Path, resume: bool, marker: str) -> None:
     """A folder must be empty, or be resumed and hold the `marker` file of an earlier run."""
     require(not folder.is_file(), f"out={folder} is a file")
-    if folder.exists() and any(path.name not in _HARMLESS for path in folder.iterdir()):
+    if contents(folder) - _HARMLESS:
         ours = _kind(folder) == marker
         advice = "choose another out=" + ", or add resume=true to continue it" * ours
         require(ours and resume, f"{folder} is not empty: {advice}")
@@ -87,15 +87,16 @@ def read_data(settings: Settings, device: torch.device) -> Dataset:
 
 @contextmanager
 def claimed(folder: Path, resume: bool, marker: str) -> Iterator[None]:
-    """Hold the folder against other runs. If interrupted, say how to continue."""
+    """Hold the folder against other runs. If interrupted or out of disk, say how to continue."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(folder / ".lock", timeout=0):
             require_unused(folder, resume, marker)
+            remove_drafts(folder)
             yield
     except Timeout as error:
         raise StarcastError(f"another run is using {folder}") from error
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, OSError):
         log.info(f"To continue, repeat the command with out={shlex.quote(str(folder))} resume=true")
         raise
 
