@@ -17,6 +17,8 @@ from starcast.files import require_free
 from starcast.inference import recommending, sources, store
 from starcast.inference.explaining import Explanation, explain
 from starcast.inference.folding import Folding
+from starcast.inference.newcomers import read_newcomers
+from starcast.inference.ranking import Exclusion
 from starcast.inference.sources import Id, Ids
 from starcast.inference.trained import Trained
 from starcast.threads import torch_threads
@@ -43,7 +45,7 @@ class Predictor:
         """
         scale, catalogue = self.model.head.scale, self.trained.catalogue
         require(scale.levels or not probabilities, f"the scale {scale} has no level probabilities")
-        raw, ratings = sources.read_pairs(pairs, catalogue, False, self._timed)
+        raw, ratings = sources.read_pairs(pairs, catalogue, False, self.model.uses_time)
         self._require_own(ratings.user)
         if isinstance(pairs, pd.DataFrame):
             kept = slice(None) if raw.keep.all() else raw.keep
@@ -95,7 +97,7 @@ class Predictor:
             if unknown:
                 log.warning(f"Left out {len(unknown):,} unknown candidates, such as {unknown[0]!r}")
             allowed &= np.isin(np.arange(len(allowed)), index)
-        excluded = None if exclude is None else sources.read_exclusions(exclude, catalogue, ids)
+        excluded = [] if exclude is None else [sources.read_exclusions(exclude, catalogue, ids)]
         if not (excluded or self.trained.history):
             log.warning(_NO_HISTORY.format("lists may hold items already rated"))
         return recommending.recommend(self.trained, ids, n, by, allowed, excluded)
@@ -109,7 +111,7 @@ class Predictor:
         """
         own, catalogue = self.model.head.scale, self.trained.catalogue
         require(not self._folded, "fold users into the model that was trained or loaded")
-        new = sources.read_newcomers(ratings, catalogue, own, scale, self._timed)
+        new = read_newcomers(ratings, catalogue, own, scale, self.model.uses_time)
         folding = self._folding
         with torch_threads(1):  # the matrices are small
             return Predictor(folding.fold_in(new.ids, new.ratings), new.unmatched)
@@ -138,13 +140,14 @@ class Predictor:
         from starcast.evaluation.lists import list_metrics
 
         trained, catalogue = self.trained, self.trained.catalogue
-        raw, indexed = sources.read_pairs(ratings, catalogue, True, self._timed)
+        raw, indexed = sources.read_pairs(ratings, catalogue, True, self.model.uses_time)
         require(len(indexed), f"{raw.table.name} holds no ratings")
         if raw.unrated:
             log.warning(f"Skipped {raw.unrated:,} rows with no rating")
         raw.require_on(self.model.head.scale, "")
         self._require_own(indexed.user)
-        fitted = [trained.history.fitted] if trained.history else []
+        everyone = np.arange(len(catalogue.users))
+        fitted = [Exclusion(trained.history.fitted, everyone)] if trained.history else []
         if exclude is not None:
             fitted.append(sources.read_exclusions(exclude, catalogue, catalogue.ids[0]))
         with enough_memory("Evaluate on the CPU."):
@@ -158,10 +161,6 @@ class Predictor:
         target = Path(folder).expanduser()
         require_free(target, (store.DESCRIPTION, *store.FILES) * store.is_model(target))
         store.save_model(target, self.trained)
-
-    @property
-    def _timed(self) -> bool:
-        return getattr(self.model.scorer, "uses_time", True)
 
     @cached_property
     def _folding(self) -> Folding:

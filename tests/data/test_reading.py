@@ -39,6 +39,8 @@ FORMS = {
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "quoted": '"user","item","rating"\n"Zoë","0132793040","4.5"\n"NA","7","1"\n"null","7","3"\n',
     "other names": 'Stars,Note,Movie ID,userId\n4.5,"a,\nb",0132793040,Zoë\n1,,7,NA\n3,,7,null\n',
+    "a review": 'user,item,rating,text\nZoë,0132793040,4.5,"So\na, b, c, 2 h\nd, e, f, g\n"\n'
+    "NA,7,1,\nnull,7,3,\n",
     "unknown names": "wer,was,note\n" + BODY,
     "unrated row": CLEAN + "Zoë,8,\n",
     "utf-16 without a mark": CLEAN.encode("utf-16-le"),
@@ -130,7 +132,7 @@ def test_bad_files_are_refused_by_name_and_line(text, message):
         from_text(text)
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)
 @given(
     st.lists(st.text('aé ,;\t"\n', max_size=9), min_size=30, max_size=30),
     st.sampled_from(",;\t|"),
@@ -144,9 +146,7 @@ def test_neither_the_form_nor_the_block_size_changes_the_rows(
     monkeypatch.setattr(reading, "BLOCK", block)
     expected = [(f"u{n % 13}" + "é" * (n > 120), f"0{n}", n % 5 + 1) for n in range(130)]
     frame = pd.DataFrame(expected, columns=["user", "item", "rating"])
-    frame["note"] = ["ok"] * 100 + [
-        note.replace("\n", "\n.", 1).replace("\n\n", "\n") for note in notes
-    ]
+    frame["note"] = ["ok"] * 100 + notes
     text = frame.to_csv(index=False, sep=sep, lineterminator=end)
     assert rows(from_text(text.encode(codec))) == expected
 

@@ -22,7 +22,7 @@ def pairs(study):
     return pd.concat([pd.read_csv(study / "test.csv", dtype=str)[["user", "item"]], unknown])
 
 
-def test_an_export_has_no_history_unless_asked(study, caplog):
+def test_an_export_has_no_history_unless_asked(study):
     run, last = starcast.load(study / "run"), str(study / "run/checkpoints/last.ckpt")
     main(["export", last, "-o", "plain"])
     main(["export", last, "-o", "whole", "--with-history"])
@@ -33,6 +33,9 @@ def test_an_export_has_no_history_unless_asked(study, caplog):
     rated = pd.concat(pd.read_csv(study / name) for name in ("ratings.csv", "test.csv"))
     plain = starcast.load("plain")
     pd.testing.assert_frame_equal(plain.recommend(exclude=rated), run.recommend())
+    test = study / "test.csv"
+    assert "test/ndcg@10" not in plain.evaluate(test)
+    assert plain.evaluate(test, study / "ratings.csv")["test/ndcg@10"] > 0
     assert len(plain.recommend(1, n=400)) == 400
     with pytest.raises(StarcastError, match="plain has no history"):
         starcast.export("plain", "again", with_history=True)

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from helpers import FILES, SHORT, assert_identical, events, parameters, planted, solver_for, train
@@ -129,3 +130,17 @@ def test_a_step_never_reads_a_value_back(solver, head):
     with Waits() as waits:
         ready.step(1, 0)
     assert waits.seen > 30 and waits.found == []
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_lists_and_new_users_are_the_same_on_a_gpu(study):
+    ratings = pd.read_csv(study / "test.csv")
+    cpu, gpu = (starcast.load(study / "run", device) for device in ("cpu", "gpu"))
+    for use in (
+        lambda model: model.recommend().prediction.mean(),
+        lambda model: model.recommend(by="rating").prediction.mean(),
+        lambda model: model.fold_in(ratings).predict(ratings).prediction.tolist(),
+        lambda model: model.similar(1).similarity.tolist(),
+        lambda model: model.explain(1, 1).prediction,
+    ):
+        assert use(gpu) == pytest.approx(use(cpu), abs=1e-3)

@@ -35,7 +35,7 @@ NAMES = {
     "id": ["id"],
 }
 _KNOWN = {name for names in NAMES.values() for name in names}
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 
 
 def plain(name: str) -> str:
@@ -44,12 +44,12 @@ def plain(name: str) -> str:
 
 def is_header(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     """A header holds no number, and either a known name or text above a column of numbers."""
-    if any(_NUMBER.fullmatch(cell) for cell in row):
+    if any(NUMBER.fullmatch(cell) for cell in row):
         return False
     if any(plain(cell) in _KNOWN for cell in row):
         return True
     return any(
-        name and all(_NUMBER.fullmatch(cell) for cell in cells)
+        name and all(NUMBER.fullmatch(cell) for cell in cells)
         for name, cells in zip(row, zip(*below, strict=True), strict=False)
     )
 

@@ -1,6 +1,5 @@
 """The columns of a file or DataFrame, with the line each row came from."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from starcast.data.columns import NUMBER
 from starcast.errors import StarcastError, require
 
 
@@ -46,14 +46,20 @@ class Table:
 
     def require_closed_quotes(self, delimiter: str) -> None:
         """A quote that is never closed swallows the rows after it into one cell."""
-        rows = (
-            rf"\n(?:[^\n{re.escape(delimiter)}]*{re.escape(delimiter)}){{{len(self.columns) - 1}}}"
-        )
-        rows = rf"{rows}[^\n]*(?:\n$|{rows})"
+
+        def is_row(line: str) -> bool:
+            cells = [cell.strip() for cell in line.split(delimiter)]
+            return len(cells) == len(self.columns) and any(map(NUMBER.fullmatch, cells))
+
         for number, column in enumerate(self.columns):
             texts = (getattr(chunk, "dictionary", chunk) for chunk in column.chunks)
             if any(len(text) and b"\n" in text.buffers()[2].to_pybytes() for text in texts):
-                found = pc.match_substring_regex(column.cast(pa.string()), rows).to_numpy()
+                cells = column.cast(pa.string())
+                found = pc.match_substring_regex(cells, r"\n[^\n]*\d[^\n]*\n").to_numpy().copy()
+                found[found] = [
+                    all(is_row(line) for line in cell.split("\n")[1:-1] if line.strip())
+                    for cell in cells.filter(found).to_pylist()
+                ]
                 self.refuse(found, number, "opens a quote that takes in the rows below it")
 
     def refuse(self, bad: np.ndarray, column: int, problem: str) -> None:

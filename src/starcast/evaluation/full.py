@@ -10,7 +10,7 @@ from starcast.data.ratings import Ratings
 from starcast.evaluation.concordance import concordant_fraction
 from starcast.evaluation.metrics import RatingMetrics, measure
 from starcast.inference.catalogue import Catalogue
-from starcast.models.heads import Score
+from starcast.models.heads import Head, Score
 from starcast.models.model import Batch, RatingModel
 from starcast.threads import workers
 
@@ -31,29 +31,32 @@ def evaluate(model: RatingModel, catalogue: Catalogue, ratings: Ratings, prefix:
     unknown_user, unknown_item = (count == 0 for count in catalogue.counts(ratings))
     unknown = unknown_user | unknown_item
     with workers(model.device):
-        whole = _evaluate(model, catalogue, ratings, prefix)
+        batch = Batch.of(ratings, model.device)
+        whole = _evaluate(model, catalogue, ratings, scores := model.scores(batch), prefix)
         metrics = whole.metrics
         if ratings.time is not None:
-            timeless = Batch.of(ratings, model.device)._replace(time=None)
-            metrics[f"{prefix}/rmse_no_time"] = measure(model, timeless, "", log_loss=False)[
-                "/rmse"
-            ]
+            timeless = metrics[f"{prefix}/rmse"]
+            if model.uses_time:
+                timeless = measure(model, batch._replace(time=None), "", log_loss=False)["/rmse"]
+            metrics[f"{prefix}/rmse_no_time"] = timeless
         metrics |= {f"{prefix}/{k}": n for k, n in catalogue.unknown(ratings).items()}
         for name, rows in (("known", ~unknown), ("unknown", unknown)):
             if unknown.any() and rows.any():
-                metrics |= _evaluate(model, catalogue, ratings[rows], f"{prefix}/{name}").metrics
+                own = scores.take(torch.from_numpy(rows).to(model.device))
+                metrics |= _evaluate(
+                    model, catalogue, ratings[rows], own, f"{prefix}/{name}"
+                ).metrics
     return whole
 
 
 def _evaluate(
-    model: RatingModel, catalogue: Catalogue, ratings: Ratings, prefix: str
+    model: RatingModel, catalogue: Catalogue, ratings: Ratings, scores: Score, prefix: str
 ) -> Evaluation:
-    batch = Batch.of(ratings, model.device)
-    basic = RatingMetrics().to(model.device)
-    prediction = basic.update(model, batch).cpu().numpy()
+    batch, basic = Batch.of(ratings, model.device), RatingMetrics().to(model.device)
+    prediction = basic.update(model, batch, scores).cpu().numpy()
     metrics, reliability = basic.compute(prefix), None
     if model.head.scale.levels:
-        squares, reliability = _ordinal_sums(model, batch)
+        squares, reliability = _ordinal_sums(model.head, batch, scores)
         decisions = reliability[0].sum()
         metrics[f"{prefix}/rps"] = float(squares / decisions)
         metrics[f"{prefix}/ece"] = float(np.abs(reliability[1] - reliability[2]).sum() / decisions)
@@ -65,18 +68,17 @@ def _evaluate(
     return Evaluation(ratings, prediction, metrics | {f"{prefix}/count": len(ratings)}, reliability)
 
 
-def _ordinal_sums(model: RatingModel, batch: Batch) -> tuple[float, np.ndarray]:
+def _ordinal_sums(head: Head, batch: Batch, scores: Score) -> tuple[float, np.ndarray]:
     """Treat "above level j" as a forecast for each j: its squared errors, and its bins."""
-    head = model.head
     cuts = torch.arange(head.scale.levels - 1, device=batch.user.device)
 
-    def sums(chunk: Batch, score: Score) -> tuple[Tensor, Tensor]:
-        chance = head.exceedance(score, chunk.user)
-        outcome = (head.level(chunk.rating)[:, None] > cuts).float()
+    def sums(rows: slice) -> tuple[Tensor, Tensor]:
+        chance = head.exceedance(scores.take(rows), batch.user[rows])
+        outcome = (head.level(batch.rating[rows])[:, None] > cuts).float()
         cell = ((chance * BINS).long().clamp_(0, BINS - 1) + cuts * BINS).view(-1)
         terms = (None, chance.view(-1), outcome.view(-1))
         binned = torch.stack([cell.bincount(term, len(cuts) * BINS).double() for term in terms])
         return (chance - outcome).square_().sum()[None], binned.view(1, 3, -1, BINS)
 
-    squares, binned = model.map(batch, sums)
+    squares, binned = batch.map(sums)
     return squares.double().sum().item(), binned.sum(0).cpu().numpy()

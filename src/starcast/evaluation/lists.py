@@ -2,18 +2,17 @@
 
 import numpy as np
 
-from starcast.data.history import Lists
 from starcast.data.ratings import Ratings
-from starcast.inference.ranking import order_by, top
+from starcast.inference.ranking import Exclusion, order_by, top
 from starcast.inference.trained import Trained
 
 LENGTH = 10
 
 
-def list_metrics(trained: Trained, ratings: Ratings, fitted: list[Lists]) -> dict[str, float]:
+def list_metrics(trained: Trained, ratings: Ratings, fitted: list[Exclusion]) -> dict[str, float]:
     """Means over the model's users who have a high rating in `ratings`.
 
-    Only the items in `fitted`, whose rows are the model's users, are left out of the lists.
+    Only the items in `fitted`, which covers all the model's users, are left out of the lists.
     """
     catalogue, scale = trained.catalogue, trained.model.head.scale
     margin = scale.step / 2 if scale.levels else 0
@@ -29,7 +28,10 @@ def list_metrics(trained: Trained, ratings: Ratings, fitted: list[Lists]) -> dic
         return {}
     gain = 1 / np.log2(np.arange(LENGTH) + 2)
     metrics: dict[str, float] = {}
-    allowed, excluded = np.ones(len(catalogue.items), bool), [(lists, users) for lists in fitted]
+    allowed, excluded = (
+        np.ones(len(catalogue.items), bool),
+        [Exclusion(lists, rows[users]) for lists, rows in fitted],
+    )
     for prefix, by in (("test", "watch"), ("popular", "popularity")):
         item = top(order_by(by, trained), users, LENGTH, allowed, excluded).item
         hit = np.isin(users[:, None] << 32 | item, known)

@@ -21,15 +21,16 @@ class RatingMetrics(nn.Module):
         self.mae = MeanAbsoluteError(sync_on_compute=shared)
         self.nll = MeanMetric(nan_strategy="disable", sync_on_compute=shared) if log_loss else None
 
-    def update(self, model: RatingModel, batch: Batch) -> Tensor:
-        """Take these rows in, and return their predictions."""
+    def update(self, model: RatingModel, batch: Batch, scores: Score | None = None) -> Tensor:
+        """Take these rows in, and return their predictions. Their `scores` may be known already."""
+        head, known = model.head, scores or model.scores(batch)
 
-        def judge(chunk: Batch, score: Score) -> tuple[Tensor, ...]:
-            head, user = model.head, chunk.user
-            losses = () if self.nll is None else (-head.log_likelihood(score, chunk.rating, user),)
+        def judge(rows: slice) -> tuple[Tensor, ...]:
+            score, rating, user = known.take(rows), batch.rating[rows], batch.user[rows]
+            losses = () if self.nll is None else (-head.log_likelihood(score, rating, user),)
             return head.predict(score, user), *losses
 
-        prediction, *losses = model.map(batch, judge)
+        prediction, *losses = batch.map(judge)
         self.rmse.update(prediction, batch.rating)
         self.mae.update(prediction, batch.rating)
         if self.nll is not None:

@@ -27,6 +27,13 @@ TRIED_KEYS = 48
 LEAST_WATCH = 1e-9  # below it, "would like" alone decides
 
 
+class Exclusion(NamedTuple):
+    """Items to leave out: for the n-th user, `lists[rows[n]]`."""
+
+    lists: Lists
+    rows: np.ndarray
+
+
 class Top(NamedTuple):
     """[users, n] each. Where a user has too few items left, the last ones are -1."""
 
@@ -119,9 +126,9 @@ def top(
     user: np.ndarray,
     n: int,
     allowed: np.ndarray,
-    excluded: Sequence[tuple[Lists, np.ndarray]],
+    excluded: Sequence[Exclusion],
 ) -> Top:
-    """The best `n` `allowed` items for each user, less those in their row of each of `excluded`."""
+    """The best `n` `allowed` items for each user, less the `excluded` ones."""
     device, rows = order.items.device, len(order.items)
     n, width = max(min(n, int(allowed.sum())), 1), rows + -rows % GROUP
     barred = pad(torch.from_numpy(~allowed), (0, rows - len(allowed)), value=True).to(device)
@@ -140,7 +147,7 @@ def top(
         item = _best(order, own, keys.view(len(own), GROUP, -1), n)
         pairs = own.repeat_interleave(n)
         score, head = (
-            order.model(Batch(pairs, item.view(-1).clamp(min=0), pairs, None)),
+            order.model.scores(Batch(pairs, item.view(-1).clamp(min=0), pairs, None)),
             order.model.head,
         )
         return item, head.predict(score, pairs).view(-1, n), head.liking(score, pairs).view(-1, n)
@@ -157,7 +164,7 @@ def _best(order: Order, user: Tensor, keys: Tensor, n: int) -> Tensor:
 
     def values(key: Tensor, row: Tensor, item: Tensor) -> Tensor:
         batch = Batch(user[row], item.clamp(max=len(order.items) - 1), key, None)
-        [value] = order.model.map(batch, lambda b, score: (order.value(b.rating, b.user, score),))
+        value = order.value(key, batch.user, order.model.scores(batch))
         return value.where(key > -math.inf, -math.inf)
 
     floor = torch.full_like(maxima[:, 0], -math.inf)

@@ -6,9 +6,8 @@ import pyarrow as pa
 import torch
 from torch.nn.functional import normalize
 
-from starcast.data.history import Lists
 from starcast.data.values import index_of
-from starcast.inference.ranking import order_by, top
+from starcast.inference.ranking import Exclusion, order_by, top
 from starcast.inference.trained import Trained
 from starcast.models.factorization import Factorization
 
@@ -16,16 +15,15 @@ TRUSTED_RATINGS = 10  # an item with this many gets half its similarity
 
 
 def recommend(
-    trained: Trained, ids: pa.Array, n: int, by: str, allowed: np.ndarray, excluded: Lists | None
+    trained: Trained, ids: pa.Array, n: int, by: str, allowed: np.ndarray, excluded: list[Exclusion]
 ) -> pd.DataFrame:
-    """`excluded` has a row for each of the users `ids`. The model's history is left out too."""
+    """Besides what is `excluded`, the model's history is left out."""
     catalogue, history = trained.catalogue, trained.history
     user = index_of(ids, catalogue.ids[0])
-    lists = [(excluded, np.arange(len(ids)))] if excluded else []
     if history:
         rows = history.rows(ids, user)
-        lists += [(history.fitted, rows), (history.held_out, rows)]
-    best = top(order_by(by, trained), user, n, allowed, lists)
+        excluded = [*excluded, Exclusion(history.fitted, rows), Exclusion(history.held_out, rows)]
+    best = top(order_by(by, trained), user, n, allowed, excluded)
     row, place = np.nonzero(real := best.item >= 0)
     items = catalogue.items.select(["id", "title"]).take(best.item[real])
     table = {

@@ -13,7 +13,6 @@ from starcast.devices import enough_memory
 from starcast.errors import require
 from starcast.inference.catalogue import Catalogue
 from starcast.models.factorization import Factorization
-from starcast.models.heads import Score
 from starcast.models.model import Batch, RatingModel
 from starcast.models.watching import Watching
 from starcast.threads import workers
@@ -56,13 +55,12 @@ class Trained:
     def predict(self, ratings: Ratings, probabilities: bool = False) -> list[np.ndarray]:
         """Predictions, and on request probabilities."""
         model = self.timeless if ratings.time is None else self.model
-
-        def predict(chunk: Batch, score: Score) -> tuple[Tensor, ...]:
-            head = model.head
-            chances = (head.probabilities(score, chunk.user),) if probabilities else ()
-            return head.predict(score, chunk.user), *chances
-
         with enough_memory("Predict fewer pairs at a time, or on the CPU."), workers(self.device):
-            return [
-                part.cpu().numpy() for part in model.map(Batch.of(ratings, self.device), predict)
-            ]
+            head, scores = model.head, model.scores(batch := Batch.of(ratings, self.device))
+
+            def predict(rows: slice) -> tuple[Tensor, ...]:
+                score, user = scores.take(rows), batch.user[rows]
+                chances = (head.probabilities(score, user),) if probabilities else ()
+                return head.predict(score, user), *chances
+
+            return [part.cpu().numpy() for part in batch.map(predict)]

@@ -19,6 +19,9 @@ class Score(NamedTuple):
     mean: Tensor
     variance: Tensor | None = None
 
+    def take(self, rows: Tensor | slice) -> "Score":
+        return Score(self.mean[rows], None if self.variance is None else self.variance[rows])
+
 
 class Head(nn.Module, ABC):
     """P(rating <= level j) = F((cutpoint_j - score) / deviation), for a discrete scale.

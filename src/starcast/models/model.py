@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from starcast.data.ratings import Ratings
 from starcast.models.heads import Head, Score
-from starcast.threads import parallel_map
+from starcast.threads import parallel_map, spans
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -39,11 +39,10 @@ class Batch(NamedTuple):
         time = None if self.time is None else self.time[rows]
         return Batch(self.user[rows], self.item[rows], self.rating[rows], time)
 
-    def map(self, function: Callable[["Batch"], tuple[Tensor, ...]]) -> list[Tensor]:
-        """Apply without gradients to pieces that fit the CPU's cache or fill a GPU, and join."""
+    def map(self, function: Callable[[slice], tuple[Tensor, ...]]) -> list[Tensor]:
+        """Apply without gradients to spans that fit the CPU's cache or fill a GPU, and join."""
         size = 1 << 19 if self.user.is_cuda else 1 << 14
-        chunks = (self.take(slice(at, at + size)) for at in range(0, max(self.size, 1), size))
-        results = parallel_map(torch.no_grad()(function), chunks)
+        results = parallel_map(torch.no_grad()(function), spans(self.size, size) or [slice(0)])
         return [torch.cat(parts) for parts in zip(*results, strict=True)]
 
 
@@ -58,16 +57,22 @@ class RatingModel(nn.Module):
     def device(self) -> torch.device:
         return next(iter(self.head.state_dict().values())).device
 
+    @property
+    def uses_time(self) -> bool:
+        return getattr(self.scorer, "uses_time", True)
+
     def forward(self, batch: Batch) -> Score:
         score = self.scorer(batch.user, batch.item, batch.time)
         return Score(score) if isinstance(score, Tensor) else score
 
-    def map(self, batch: Batch, use: Callable[[Batch, Score], tuple[Tensor, ...]]) -> list[Tensor]:
-        """`Batch.map` of a function that also gets each piece's scores."""
-        if not getattr(self.scorer, "takes_whole_batches", False):
-            return batch.map(lambda piece: use(piece, self(piece)))
-        with torch.no_grad():
-            return list(use(batch, self(batch)))
+    def scores(self, batch: Batch) -> Score:
+        """Without gradients, for a batch of any size."""
+        if getattr(self.scorer, "takes_whole_batches", False):
+            with torch.no_grad():
+                return self(batch)
+        return Score(
+            *batch.map(lambda rows: tuple(s for s in self(batch.take(rows)) if s is not None))
+        )
 
 
 def altered(module: Module, **parts: Tensor | nn.Module) -> Module:

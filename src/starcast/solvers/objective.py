@@ -94,8 +94,7 @@ def score_unit(head: Head) -> float:
 @torch.no_grad()
 def refit_head(problem: Problem, sample: Batch) -> None:
     """Fit the head to the current scores of a sample of the training ratings."""
-    [scores] = sample.map(lambda chunk: (problem.model(chunk).mean,))
-    problem.model.head.refit(scores, sample.rating)
+    problem.model.head.refit(problem.model.scores(sample).mean, sample.rating)
 
 
 def randomize_factors(
