@@ -34,7 +34,6 @@ class Chain(nn.Module):
         self.cutpoints = observed if isinstance(observed, Cutpoints) else None
         self.latent = observed if isinstance(observed, Tensor) else None
         self.register_buffer("precision", torch.ones(1, device=by_item.device))
-        self.error = torch.empty(len(by_item), device=by_item.device)
 
     def sweep(self, number: int, draws: Draws) -> None:
         users, items, cutpoints = self.users, self.items, self.cutpoints
@@ -42,18 +41,21 @@ class Chain(nn.Module):
             if part and number >= SETTLING_SWEEPS:
                 part.update_priors(draws)
 
-        latent_noise = cutpoints.noise(len(self.error), draws) if cutpoints else None
-        users.layout.each(partial(self._update_users, latent_noise, users.noise(draws)))
+        size = len(self.by_item)
+        latent_noise = cutpoints.noise(size, draws) if cutpoints else None
+        # A shard is done with its noise before it has errors, so they can share the memory.
+        errors = latent_noise.latent if latent_noise else self.precision.new_empty(size)
+        users.layout.each(partial(self._update_users, errors, latent_noise, users.noise(draws)))
         users.exchange()
-        users.layout.exchange_ratings(self.error)
+        users.layout.exchange_ratings(errors)
         if cutpoints and cutpoints.personal:
             users.layout.exchange_rows(cutpoints.log_gaps)
 
-        items.layout.each(partial(self._update_items, items.noise(draws)))
+        items.layout.each(partial(self._update_items, errors, items.noise(draws)))
         items.exchange()
 
         squares = items.sums[:, 2].sum() / self.precision
-        shape = torch.full_like(self.precision, 1 + len(self.error) / 2)
+        shape = torch.full_like(self.precision, 1 + size / 2)
         precision = draws.gamma(shape) / (1 + squares / 2)
         items.sums *= precision / self.precision
         self.precision = precision
@@ -63,7 +65,9 @@ class Chain(nn.Module):
         weight = (own.precision[shard.rows] * self.precision).index_select(0, shard.row)
         return weight.mul_(other.precision.index_select(0, shard.groups.other))
 
-    def _update_users(self, latent: LatentNoise | None, noise: SideNoise, shard: Shard) -> None:
+    def _update_users(
+        self, errors: Tensor, latent: LatentNoise | None, noise: SideNoise, shard: Shard
+    ) -> None:
         users, items = self.users, self.items
         score = users.kernel.dots(shard.groups, users.factors[shard.rows], items.factors)
         for effect in (*users.effects.values(), *items.effects.values()):
@@ -75,9 +79,9 @@ class Chain(nn.Module):
             assert self.latent is not None
             error = self.latent[shard.ratings] - score
         users.update(shard, items, weight, error, noise)
-        self.error[shard.ratings] = error
+        errors[shard.ratings] = error
 
-    def _update_items(self, noise: SideNoise, shard: Shard) -> None:
-        error = self.error.index_select(0, self.by_item[shard.ratings])
+    def _update_items(self, errors: Tensor, noise: SideNoise, shard: Shard) -> None:
+        error = errors.index_select(0, self.by_item[shard.ratings])
         weight = self._weight(shard, self.items, self.users)
         self.items.update(shard, self.users, weight, error, noise)
