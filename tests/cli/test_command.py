@@ -30,6 +30,7 @@ def test_a_wheel_works_outside_the_checkout_with_all_its_configs(tmp_path):
         assert wanted and all(Path("site", target, path).exists() for path in wanted)
 
     command = [sys.executable, "-m", "starcast", "train", "solver=autograd", "solver.epochs=1"]
+    command += ["-m", "model.rank=1,2"]  # installed, the sweeper is also found by Hydra's scan
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
     for expected in (

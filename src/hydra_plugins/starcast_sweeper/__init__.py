@@ -1,12 +1,8 @@
 """Starcast's sweeper. Every Hydra program imports this namespace, so it imports little itself."""
 
-from typing import Any
-
 from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
-
-finished: list[Any] = []  # results travel here, because Hydra's entry point returns nothing
 
 
 class StarcastSweeper(Sweeper):
@@ -17,6 +13,7 @@ class StarcastSweeper(Sweeper):
 
     def sweep(self, arguments: list[str]) -> None:
         from starcast.sweeps.sweep import sweep
+        from starcast.training.entry import finished
 
         assert self.config is not None
         finished.append(sweep(self.context, self.config, arguments))

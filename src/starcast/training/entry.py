@@ -11,7 +11,7 @@ import hydra
 from hydra.core.plugins import Plugins
 from omegaconf import DictConfig
 
-from hydra_plugins.starcast_sweeper import StarcastSweeper, finished
+from hydra_plugins.starcast_sweeper import StarcastSweeper
 from starcast.errors import require
 from starcast.training.config import PACKAGE, ROOT, explained, prepared
 from starcast.training.schema import plain_config, typed
@@ -19,6 +19,10 @@ from starcast.training.schema import plain_config, typed
 if TYPE_CHECKING:
     from starcast.analysis.results import Analysis
     from starcast.training.run import Run
+
+# Results travel here, because Hydra's entry point returns nothing. The list cannot live in the
+# plugin's module, which Hydra's scan executes a second time.
+finished: list[Any] = []
 
 
 def _main(command: str, words: Sequence[str]) -> Any:
