@@ -52,14 +52,12 @@ def write_json(path: Path, value: Any) -> None:
         draft.write_text(json.dumps(value, indent=2) + "\n")
 
 
-def require_distinct(output: Path | None, model: Path, *inputs: Path | None) -> None:
-    """Refuse an output that is a folder, an input, or a file of the model."""
+def require_distinct(output: Path | None, *inputs: Path | None) -> None:
+    """Refuse an output that is a folder, or one of the inputs."""
     if output is None or not output.exists():
         return
     require(not output.is_dir(), f"-o {output} is a folder")
-    folder = model / "model" if (model / "model").is_dir() else model
-    own = [*folder.glob("model.json"), *folder.glob("*.safetensors")]
-    for source in (*inputs, *own, folder / "users.parquet", folder / "items.parquet"):
+    for source in inputs:
         same = source and source.exists() and output.samefile(source)
         require(not same, f"-o would overwrite {source}")
 

@@ -114,7 +114,7 @@ def baselines(settings: Settings) -> Analysis:
     folder, dataset = output_folder(settings.out), load_dataset(settings.data)
     log.info("\n".join([dataset.summary(), *_omissions(dataset)]))
     require(len(dataset.test), "there are no test rows: set data.test_fraction or data.test_path")
-    whole = replace(dataset, train=dataset.train + dataset.val, val=dataset.val[:0])
+    whole = dataset.merged()
     more = {run: _run_predictions(Path(run).expanduser(), dataset) for run in settings.runs}
     if settings.hybrid:
         more = {"neighbours": _hybrid_predictions(whole)} | more

@@ -48,12 +48,8 @@ class Settings:
             self.k and 1 <= min(self.k) <= max(self.k) <= MAX_K,
             f"k must list numbers from 1 to {MAX_K}",
         )
-        require(self.folds > 1, f"folds must be at least 2, not {self.folds}")
+        self.data.require_foldable(self.folds)
         require(self.head.name != "gaussian", "the study needs head=ordinal")
-        require(
-            self.data.split not in ("time", "last"),
-            f"folds are random, so they would train on the future of data.split={self.data.split}",
-        )
         self.k = sorted(set(self.k))
         self.model = replace(self.model, k_users=self.k[-1], k_items=self.k[-1])
 
@@ -161,9 +157,7 @@ def study(settings: Settings) -> Analysis:
     folder, dataset = output_folder(settings.out), load_dataset(settings.data)
     log.info(dataset.summary())
     settings.model.require_feasible(dataset)
-    dataset = replace(
-        dataset, train=dataset.train + dataset.val, val=dataset.val[:0], test=dataset.test[:0]
-    )
+    dataset = replace(dataset.merged(), test=dataset.test[:0])
     with workers(CPU), torch.no_grad():
         scorer = Neighbours.of(dataset, settings.model)
         fits = dict(

@@ -31,10 +31,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("starcast")
-    log.handlers, log.propagate = (
-        [logging.StreamHandler(sys.stdout if hydra else sys.stderr)],
-        False,
-    )
+    log.handlers = [logging.StreamHandler(sys.stdout if hydra else sys.stderr)]
+    log.propagate = False
     log.setLevel(logging.INFO)
     threading.excepthook = _unless_disk_error
     gc.set_threshold(200_000)  # the default spends a second rescanning what the imports create

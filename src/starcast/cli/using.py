@@ -7,6 +7,7 @@ import starcast
 from starcast.errors import require
 from starcast.files import require_distinct, write_json
 from starcast.inference.output import write_table
+from starcast.inference.store import model_files
 from starcast.messages import printable
 from starcast.report.text import explanation_text, metrics_table
 
@@ -16,7 +17,7 @@ def _say(text: str) -> None:
 
 
 def predict(given: Namespace) -> None:
-    require_distinct(given.output, given.model, given.pairs)
+    require_distinct(given.output, *model_files(given.model), given.pairs)
     result = starcast.load(given.model, given.device).predict(given.pairs, given.probabilities)
     write_table(result, given.output)
     _say(
@@ -26,7 +27,7 @@ def predict(given: Namespace) -> None:
 
 
 def evaluate(given: Namespace) -> None:
-    require_distinct(given.output, given.model, given.ratings, given.exclude)
+    require_distinct(given.output, *model_files(given.model), given.ratings, given.exclude)
     metrics = starcast.load(given.model, given.device).evaluate(given.ratings, given.exclude)
     print(metrics_table(metrics))
     if given.output:
@@ -35,7 +36,7 @@ def evaluate(given: Namespace) -> None:
 
 def recommend(given: Namespace) -> None:
     inputs = (given.ratings, given.users, given.candidates, given.exclude)
-    require_distinct(given.output, given.model, *inputs)
+    require_distinct(given.output, *model_files(given.model), *inputs)
     require(given.ratings or not given.scale, "--scale belongs with --ratings")
     model = starcast.load(given.model, given.device)
     if given.ratings:
@@ -62,7 +63,7 @@ def recommend(given: Namespace) -> None:
 
 
 def similar(given: Namespace) -> None:
-    require_distinct(given.output, given.model)
+    require_distinct(given.output, *model_files(given.model))
     write_table(starcast.load(given.model, given.device).similar(given.item, given.n), given.output)
 
 

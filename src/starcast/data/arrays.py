@@ -16,10 +16,8 @@ def gather(table: np.ndarray, index: np.ndarray) -> np.ndarray:
 
 def tally(index: np.ndarray, size: int, weights: np.ndarray | None = None) -> np.ndarray:
     """`bincount`, without its 64-bit copies of the whole input."""
-    total, step = (
-        np.zeros(size, np.int64 if weights is None else np.float64),
-        max(1 << 16, 4 * size),
-    )
+    total = np.zeros(size, np.int64 if weights is None else np.float64)
+    step = max(1 << 16, 4 * size)
     for start in range(0, len(index), step):
         part = slice(start, start + step)
         total += np.bincount(index[part], None if weights is None else weights[part], size)

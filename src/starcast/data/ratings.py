@@ -116,6 +116,10 @@ class Dataset:
             total = zlib.crc32("\n".join(ids.to_pylist()).encode(), total)
         return f"{len(self.train)}-{total:08x}"
 
+    def merged(self) -> "Dataset":
+        """With the validation rows moved into training."""
+        return replace(self, train=self.train + self.val, val=self.val[:0])
+
     def summary(self) -> str:
         """What was read, in a few lines."""
         sizes = f"{len(self.train):,} train, {len(self.val):,} val, {len(self.test):,} test"

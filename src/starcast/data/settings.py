@@ -50,3 +50,10 @@ class DataSettings:
             self.delimiter in (None, "::") or len(str(self.delimiter).encode()) == 1,
             f"data.delimiter must be one character, 'tab' or '::', not {self.delimiter!r}",
         )
+
+    def require_foldable(self, folds: int) -> None:
+        require(folds > 1, f"folds must be at least 2, not {folds}")
+        require(
+            self.split not in ("time", "last"),
+            f"folds are random, so they would train on the future of data.split={self.split}",
+        )

@@ -41,7 +41,7 @@ class Table:
         """Where a row is, for a message."""
         if self.first_line is None:
             return f"{self.name}, row {row + 1}"
-        quoted = sum(int(_newlines(column[:row]).sum()) for column in self.columns)
+        quoted = sum(_newlines(column[:row]) for column in self.columns)
         return f"{self.name}, line {self.first_line + row + quoted}"
 
     def require_closed_quotes(self, delimiter: str) -> None:
@@ -71,9 +71,9 @@ class Table:
             raise StarcastError(f"{self.place(row)}: {cell!r} {problem}")
 
 
-def _newlines(cells: pa.ChunkedArray) -> np.ndarray:
+def _newlines(cells: pa.ChunkedArray) -> int:
     counts = (pc.sum(pc.count_substring(chunk.cast(pa.string()), "\n")) for chunk in cells.chunks)
-    return np.array([count.as_py() or 0 for count in counts])
+    return sum(count.as_py() or 0 for count in counts)
 
 
 def _coded(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:

@@ -28,10 +28,8 @@ def list_metrics(trained: Trained, ratings: Ratings, fitted: list[Exclusion]) ->
         return {}
     gain = 1 / np.log2(np.arange(LENGTH) + 2)
     metrics: dict[str, float] = {}
-    allowed, excluded = (
-        np.ones(len(catalogue.items), bool),
-        [Exclusion(lists, rows[users]) for lists, rows in fitted],
-    )
+    allowed = np.ones(len(catalogue.items), bool)
+    excluded = [Exclusion(lists, rows[users]) for lists, rows in fitted]
     for prefix, by in (("test", "watch"), ("popular", "popularity")):
         item = top(order_by(by, trained), users, LENGTH, allowed, excluded).item
         hit = np.isin(users[:, None] << 32 | item, known)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from starcast.data.arrays import gather, tally
 from starcast.data.ratings import Dataset, Ratings
 from starcast.data.values import index_of
-from starcast.errors import require
+from starcast.errors import StarcastError, require
 from starcast.inference.titles import Titles
 
 
@@ -85,7 +85,9 @@ class Catalogue:
             close = self.items.take(pa.array(rows[:5], pa.int64())).to_pylist()
             options = " or ".join(f"{row['title']!r} (id {row['id']})" for row in close)
             require(not close, f"{name!r} names no single item; did you mean {options}?")
-            require(False, f"there is no item {name!r}; ids look like {self.ids[1][0].as_py()!r}")
+            raise StarcastError(
+                f"there is no item {name!r}; ids look like {self.ids[1][0].as_py()!r}"
+            )
         return index
 
     def having(self, genres: Sequence[str], first: int | None, last: int | None) -> np.ndarray:

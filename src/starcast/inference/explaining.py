@@ -7,6 +7,7 @@ import torch
 
 from starcast.inference.trained import Trained
 from starcast.models.heads import Score
+from starcast.models.time_terms import Drift
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,8 @@ def explain(trained: Trained, user: int, item: int) -> Explanation:
         terms[f"genre {catalogue.genres[genre]}"] = scorer.genre_bias[genre]
     terms["item"] = scorer.item_bias[item]
     for side, drift in scorer.drifts.items():
-        index = users if side == "user" else items
-        terms[f"{side} drift"] = drift(index, drift.get_buffer("last")[index])
+        assert isinstance(drift, Drift)
+        terms[f"{side} drift"] = drift.final()[user if side == "user" else item]
     terms["taste"] = scorer.taste(users, items)
 
     head, score = trained.model.head, scorer(users, items)

@@ -146,10 +146,8 @@ def top(
             keys.view(-1).index_fill_(0, torch.from_numpy(cells).to(device), -math.inf)
         item = _best(order, own, keys.view(len(own), GROUP, -1), n)
         pairs = own.repeat_interleave(n)
-        score, head = (
-            order.model.scores(Batch(pairs, item.view(-1).clamp(min=0), pairs, None)),
-            order.model.head,
-        )
+        score = order.model.scores(Batch(pairs, item.view(-1).clamp(min=0), pairs, None))
+        head = order.model.head
         return item, head.predict(score, pairs).view(-1, n), head.liking(score, pairs).view(-1, n)
 
     with enough_memory("Recommend on the CPU."), workers(device):

@@ -88,6 +88,16 @@ def read_history(file: Path) -> History:
         return History(fitted, held_out, pa.array(strangers, pa.string()))
 
 
+def _model_folder(root: Path) -> Path:
+    return root / "model" if (root / "model").is_dir() else root
+
+
+def model_files(root: Path) -> list[Path]:
+    """The files of the model in a run or model folder."""
+    folder = _model_folder(root)
+    return [*(folder / name for name in (DESCRIPTION, *FILES)), *folder.glob("*.safetensors")]
+
+
 def is_model(folder: Path) -> bool:
     return (folder / DESCRIPTION).is_file() and (folder / FILES[0]).is_file()
 
@@ -109,7 +119,7 @@ def save_model(folder: Path, trained: Trained) -> None:
 def load_model(root: Path, device: torch.device, scorer: ScorerFactory | None = None) -> Trained:
     """Open a model folder, or the one inside a run."""
     require(root.exists(), f"{root} does not exist")
-    folder = root / "model" if (root / "model").is_dir() else root
+    folder = _model_folder(root)
     advice = f"; make one with: starcast export {root} -o FOLDER" * (root.suffix == ".ckpt")
     file = folder / DESCRIPTION
     require(file.is_file(), f"{root} is neither a model folder nor a finished run{advice}")

@@ -105,8 +105,7 @@ class Factorization(nn.Module):
         biases = {"user": self.user_bias, "item": self.item_bias + self.content_bias()}
         for side, drift in self.drifts.items():
             assert isinstance(drift, Drift)
-            rows = torch.arange(len(drift.last), device=drift.last.device)
-            biases[side] = biases[side] + drift(rows, drift.last)
+            biases[side] = biases[side] + drift.final()
         plain.user_bias, plain.item_bias = (nn.Parameter(b, False) for b in biases.values())
         plain.year_bias = plain.genre_bias = nn.Parameter(self.year_bias[:0], False)
         plain.item_year, plain.item_genres = self.item_year * 0, self.item_genres[:, :0]

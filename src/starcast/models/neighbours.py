@@ -38,7 +38,7 @@ class NeighbourSettings:
 
     def require_feasible(self, dataset: Dataset) -> None:
         """Refuse what would take too long or too much memory, before allocating any."""
-        scale, ratings = dataset.scale, dataset.train + dataset.val
+        scale, train, val = dataset.scale, dataset.train, dataset.val
         require(
             scale.levels,
             f"model=neighbours needs a discrete scale, not {scale}; set data.scale=[low,high,step]",
@@ -47,15 +47,17 @@ class NeighbourSettings:
             dataset.users.blocks or not self.user_attributes,
             "model.user_attributes needs data.users",
         )
-        values = len(ratings) * 2 * (self.k_users + self.k_items)
+        count = len(train) + len(val)
+        values = count * 2 * (self.k_users + self.k_items)
         require(
             values <= MAX_VALUES,
-            f"model=neighbours would need {4 * values / 1e9:.1f} GB for {len(ratings):,} ratings, "
+            f"model=neighbours would need {4 * values / 1e9:.1f} GB for {count:,} ratings, "
             f"and stops at {4 * MAX_VALUES / 1e9:g} GB: lower model.k_users and model.k_items, "
             "or use model=factorization",
         )
-        sides = (ratings.user, dataset.user_rows), (ratings.item, dataset.item_rows)
-        comparisons = sum(int(np.square(tally(*side)).sum()) for side in sides)
+        users = tally(train.user, dataset.user_rows) + tally(val.user, dataset.user_rows)
+        items = tally(train.item, dataset.item_rows) + tally(val.item, dataset.item_rows)
+        comparisons = int(users @ users + items @ items)
         require(
             comparisons <= MAX_COMPARISONS,
             f"model=neighbours would compare {comparisons:,} pairs of ratings, and stops at "

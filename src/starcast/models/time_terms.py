@@ -53,6 +53,10 @@ class Drift(nn.Module):
     def forward(self, index: Tensor, time: Tensor) -> Tensor:
         return self.slope[index] * self.age(index, time)
 
+    def final(self) -> Tensor:
+        """Every row's last value."""
+        return self(torch.arange(len(self.last), device=self.last.device), self.last)
+
 
 class Mood(nn.Module):
     """One effect for each user and window of time (a UTC day, say) with a training rating.

@@ -116,11 +116,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         require(self.seed >= 0, f"seed must be at least 0, not {self.seed}")
-        require(self.folds is None or self.folds > 1, f"folds must be at least 2, not {self.folds}")
-        require(
-            not self.folds or self.data.split not in ("time", "last"),
-            f"folds are random, so they would train on the future of data.split={self.data.split}",
-        )
+        if self.folds is not None:
+            self.data.require_foldable(self.folds)
         require(self.out or not self.resume, "resume=true needs out=, the run to continue")
         require(
             self.refit in (None, "train+val", "all"),

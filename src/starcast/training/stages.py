@@ -35,10 +35,9 @@ def stage_datasets(
     validated |= bool(settings.folds)
     if not (settings.refit or validated):
         return {"": dataset}
-    nothing = dataset.val[:0]
-    final = replace(dataset, train=dataset.train + dataset.val, val=nothing)
+    final = dataset.merged()
     if settings.refit == "all":
-        final = replace(final, train=(final.train + dataset.test).latest(), test=nothing)
+        final = replace(final, train=(final.train + dataset.test).latest(), test=final.val)
     return {"": dataset, "refit": final} if len(dataset.val) and not validated else {"": final}
 
 
