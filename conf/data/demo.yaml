@@ -15,6 +15,8 @@ seed: 0
 
 # How to read the files; null is "work it out".
 scale: null      # [low,high,step], or [low,high] if continuous
+missing: []      # codes that stand for "not rated", such as [-1,99]
+partial_tables: false  # accept an item or user table whose ids mostly match no rating
 delimiter: null
 encoding: null
 columns:         # a name, or a number from 1; time may be false

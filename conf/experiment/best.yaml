@@ -6,7 +6,7 @@ defaults:
 data:
   val_fraction: ${if_null:${sweep.trial},0,0.1}  # only a sweep needs validation rows
 model:
-  rank: 64
+  rank: auto  # follows the size and the density of the ratings, as do the sweeps
 solver:
-  sweeps: 250
+  sweeps: auto
   rated_by: 512

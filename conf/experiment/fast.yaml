@@ -1,5 +1,5 @@
 # @package _global_
-# A good model of millions of ratings in the least time.
+# A good model in the least time.
 defaults:
   - override /solver: sgd
   - override /head: gaussian
@@ -9,8 +9,9 @@ data:
 model:
   rank: 48
 solver:
-  epochs: 3
   lr: 1.2
-  l2_user: 0.015
-  l2_item: 0.015
-  l2_row: 1.5
+  epochs: auto  # these follow the size and the density of the ratings
+  l2_user: auto
+  l2_item: auto
+  l2_row: auto
+  l2_bias: auto

@@ -2,7 +2,7 @@ name: gibbs
 sweeps: 150           # burn-in included; both are rounded up to whole epochs
 burn_in: 20
 sweeps_per_epoch: 10
-patience: null        # stop after this many epochs without a better val/rmse
+patience: null        # stop after this many epochs without a better sweep.objective
 
 rated_by: 256         # at most so many dimensions of "who rated what" in the prior means
 side_features: true   # years, genres and user attributes in the prior means

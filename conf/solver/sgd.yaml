@@ -4,7 +4,7 @@ defaults:
 
 name: sgd
 epochs: 20
-patience: null  # stop after this many epochs without a better val/rmse
+patience: null  # stop after this many epochs without a better sweep.objective
 lr: 0.6
 init: 0.03      # deviation of the first factors
 kernels: auto   # auto, numba, triton or torch

@@ -85,11 +85,13 @@ def export(
     folder: str | PathLike[str],
     format: str = "model",
     with_history: bool = False,
+    items_only: bool = False,
 ) -> None:
     """Write a checkpoint, run or model to a new folder, as a "model", "onnx" or "parquet"."""
     from starcast.inference import exporting
 
-    exporting.export(Path(source).expanduser(), Path(folder).expanduser(), format, with_history)
+    source, folder = Path(source).expanduser(), Path(folder).expanduser()
+    exporting.export(source, folder, format, with_history, items_only)
 
 
 def _analyse(command: str, overrides: Sequence[str]) -> Analysis:

@@ -18,7 +18,7 @@ def choose_device(name: str, setting: str, count: int = 1) -> torch.device:
     require(torch.cuda.is_available(), f"{setting}={name}, but {cause}; use {setting}=cpu")
     found = torch.cuda.device_count()
     require(count <= found, f"trainer.devices={count}, but this machine has {found} GPU(s)")
-    return torch.device("cuda")
+    return torch.device("cuda", torch.cuda.current_device())
 
 
 def describe(device: torch.device) -> str:

@@ -6,12 +6,15 @@ import tempfile
 import time
 import uuid
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from starcast.errors import require
 
+# A draft is a folder of: `lock`, which its writer holds; `new/NAME`; and briefly `old/NAME`.
 _PARTIAL = ".partial-"
 
 
@@ -23,43 +26,53 @@ def replacing(target: Path) -> Iterator[Path]:
         return
     target = target.resolve() if target.is_symlink() else target
     target.parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned(target.parent)
     scratch = Path(tempfile.mkdtemp(prefix=_PARTIAL, dir=target.parent))
     try:
-        yield (draft := scratch / target.name)
-        if draft.is_dir() and target.is_dir():
-            target.rename(scratch / f"{target.name}.old")
-        draft.replace(target)
+        with FileLock(scratch / "lock"):
+            for part in ("old", "new"):
+                (scratch / part).mkdir()
+            yield (draft := scratch / "new" / target.name)
+            if draft.is_dir() and target.is_dir():
+                target.rename(scratch / "old" / target.name)
+            draft.replace(target)
     except OSError as error:
         raise OSError(f"cannot write {target}: {error.strerror or error}") from error
     finally:
-        if (old := scratch / f"{target.name}.old").exists() and not target.exists():
-            old.rename(target)
-        shutil.rmtree(scratch)
+        _discard(scratch)
+
+
+def _discard(scratch: Path) -> None:
+    """Remove a draft. What it had moved aside, and not yet replaced, goes back."""
+    for old in scratch.glob("old/*"):
+        if not (scratch.parent / old.name).exists():
+            old.rename(scratch.parent / old.name)
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """A draft whose lock is free has lost its writer to a kill."""
+    for new in folder.glob(f"{_PARTIAL}????????/new"):
+        with suppress(OSError):  # in use, or another user's
+            with FileLock(new.parent / "lock", timeout=0):
+                pass
+            _discard(new.parent)
 
 
 def contents(folder: Path) -> set[str]:
     """The names in a folder, without the drafts that a killed process left."""
-    return {path.name for path in folder.glob("*") if not path.name.startswith(_PARTIAL)}
+    return {path.name for path in folder.glob("*") if not path.match(f"{_PARTIAL}????????")}
 
 
 def remove_drafts(folder: Path) -> None:
-    for draft in list(folder.rglob(f"{_PARTIAL}*")):
-        shutil.rmtree(draft, ignore_errors=True)
+    """For a folder that no other process is writing to."""
+    for draft in list(folder.rglob(f"{_PARTIAL}????????")):
+        _discard(draft)
 
 
 def write_json(path: Path, value: Any) -> None:
     with replacing(path) as draft:
         draft.write_text(json.dumps(value, indent=2) + "\n")
-
-
-def require_distinct(output: Path | None, *inputs: Path | None) -> None:
-    """Refuse an output that is a folder, or one of the inputs."""
-    if output is None or not output.exists():
-        return
-    require(not output.is_dir(), f"-o {output} is a folder")
-    for source in inputs:
-        same = source and source.exists() and output.samefile(source)
-        require(not same, f"-o would overwrite {source}")
 
 
 def require_free(folder: Path, replaceable: Collection[str] = ()) -> None:

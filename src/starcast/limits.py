@@ -1,5 +1,8 @@
 """The sizes that Starcast takes, and refusing what would not fit in memory."""
 
+from contextlib import suppress
+from pathlib import Path
+
 import psutil
 
 from starcast.errors import require
@@ -10,10 +13,25 @@ MAX_RANK = 1024
 MAX_TABLE = 2**31 - 1  # users, or items, times the rank
 
 
+CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
+
+def memory_limit() -> int:
+    """The machine's memory, or less if a container or a Slurm job is given less."""
+    limits = [psutil.virtual_memory().total]
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        name = "memory.limit_in_bytes" if controllers else "memory.max"  # versions 1 and 2
+        for folder in (Path(group), *Path(group).parents):
+            with suppress(OSError, ValueError):  # no such controller, or no limit
+                limits.append(int(Path(CGROUPS, controllers, *folder.parts[1:], name).read_text()))
+    return min(limits)
+
+
 def require_memory(size: float, what: str, remedy: str) -> None:
-    total = psutil.virtual_memory().total
+    total = memory_limit()
     require(
         size <= total,
-        f"{what} would need about {size / 1e9:,.1f} GB of memory, and this machine has "
+        f"{what} would need about {size / 1e9:,.1f} GB of memory, and this process may use "
         f"{total / 1e9:.1f} GB: {remedy}",
     )

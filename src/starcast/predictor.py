@@ -9,22 +9,29 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from starcast.data.arrays import tally
+from starcast.data.ratings import Ratings
 from starcast.data.reading import Source
+from starcast.data.table import with_index
 from starcast.data.values import index_of
 from starcast.devices import enough_memory
 from starcast.errors import require
 from starcast.files import require_free
+from starcast.folders import MODEL_FILES, is_model, require_unclaimed
 from starcast.inference import recommending, sources, store
 from starcast.inference.explaining import Explanation, explain
 from starcast.inference.folding import Folding
-from starcast.inference.newcomers import read_newcomers
+from starcast.inference.naming import one_item
+from starcast.inference.newcomers import read_new_ratings
 from starcast.inference.ranking import Exclusion
 from starcast.inference.sources import Id, Ids
 from starcast.inference.trained import Trained
+from starcast.messages import printable
 from starcast.threads import torch_threads
 
 log = logging.getLogger("starcast")
 _NO_HISTORY = "This model has no rating histories, so {}; give them with --exclude FILE"
+_NO_USERS = "this model holds items only: fold a user in, with --ratings or fold_in"
 
 
 class Predictor:
@@ -45,11 +52,11 @@ class Predictor:
         """
         scale, catalogue = self.model.head.scale, self.trained.catalogue
         require(scale.levels or not probabilities, f"the scale {scale} has no level probabilities")
-        raw, ratings = sources.read_pairs(pairs, catalogue, False, self.model.uses_time)
+        raw, ratings = sources.read_pairs(pairs, catalogue, scale, False, self.model.uses_time)
         self._require_own(ratings.user)
         if isinstance(pairs, pd.DataFrame):
-            kept = slice(None) if raw.keep.all() else raw.keep
-            given = (pairs.iloc[kept, raw.columns[role]] for role in ("user", "item"))
+            frame, kept = with_index(pairs), slice(None) if raw.keep.all() else raw.keep
+            given = (frame.iloc[kept, raw.columns[role]] for role in ("user", "item"))
         else:
             given = (raw.as_given(role).to_pandas() for role in ("user", "item"))
 
@@ -59,6 +66,12 @@ class Predictor:
             columns |= {f"p_{v:g}": p for v, p in zip(scale.values, chances[0].T, strict=True)}
         result = pd.DataFrame(columns, copy=False)
         result.attrs = catalogue.unknown(ratings)
+        users, items = result.attrs.values()
+        log.log(
+            logging.WARNING if max(users, items) * 2 > len(result) else logging.INFO,
+            f"Predicted {len(result):,} pairs; {users:,} had an unknown user and {items:,} an "
+            "unknown item",
+        )
         return result
 
     def recommend(
@@ -81,7 +94,8 @@ class Predictor:
         require(n >= 1, f"n must be at least 1, not {n}")
         require(by in ("watch", "rating"), f"by must be watch or rating, not {by!r}")
         catalogue = self.trained.catalogue
-        ids = catalogue.ids[0] if users is None else sources.read_ids(users, "user")
+        ids = catalogue.ids[0] if users is None else sources.read_users(users, catalogue)
+        require(len(catalogue.users) or users is not None, _NO_USERS)
         require(len(ids), "no users were given")
         if self._folded:
             self._require_own(index_of(ids, catalogue.ids[0]))
@@ -89,32 +103,42 @@ class Predictor:
             [genres] if isinstance(genres, str) else genres, min_year, max_year
         )
         if candidates is not None:
-            names = sources.read_ids(candidates, "item")
-            index = catalogue.find(names)
-            unknown = names.filter(index == len(allowed)).to_pylist()
-            if unknown and len(unknown) == len(names):
-                raise sources.no_item_matches("the candidates", unknown[0], catalogue)
-            if unknown:
-                log.warning(f"Left out {len(unknown):,} unknown candidates, such as {unknown[0]!r}")
-            allowed &= np.isin(np.arange(len(allowed)), index)
+            allowed &= np.isin(
+                np.arange(len(allowed)), sources.read_candidates(candidates, catalogue)
+            )
         excluded = [] if exclude is None else [sources.read_exclusions(exclude, catalogue, ids)]
         if not (excluded or self.trained.history):
             log.warning(_NO_HISTORY.format("lists may hold items already rated"))
         return recommending.recommend(self.trained, ids, n, by, allowed, excluded)
 
     def fold_in(self, ratings: Source, scale: Sequence[float] | None = None) -> "Predictor":
-        """A model of new users alone, from their ratings and without retraining.
+        """A model of these users alone, from their ratings and without retraining.
 
         The ratings have item and rating, or title, year and rating; without a user column they
         are those of the user "new". `scale` is their (low, high) if it is not the model's. The
-        result's `unmatched` lists the items that were not found.
+        result's `unmatched` lists the items that were not found. The ratings of a user whom the
+        model knows are added to their earlier ones.
         """
         own, catalogue = self.model.head.scale, self.trained.catalogue
         require(not self._folded, "fold users into the model that was trained or loaded")
-        new = read_newcomers(ratings, catalogue, own, scale, self.model.uses_time)
+        new = read_new_ratings(ratings, catalogue, own, scale, self.model.uses_time)
         folding = self._folding
         with torch_threads(1):  # the matrices are small
-            return Predictor(folding.fold_in(new.ids, new.ratings), new.unmatched)
+            folded = folding.fold_in(new)
+        known = np.count_nonzero(catalogue.row_counts[0][index_of(new.ids, catalogue.ids[0])])
+        told = f"Matched {len(new.ratings):,} ratings"
+        told += f" and {len(new.seen.members):,} items seen but not rated" * bool(
+            new.seen.members.size
+        )
+        told += f", added to the earlier ones of {known:,} known user(s)" * bool(
+            known and new.named
+        )
+        log.info(
+            printable("\n  ".join([told + ". Not matched:" * bool(new.unmatched), *new.unmatched]))
+        )
+        if known and new.named and not self.trained.history:
+            log.warning(_NO_HISTORY.format("lists may hold items rated earlier"))
+        return Predictor(folded, new.unmatched)
 
     def similar(self, item: Id, n: int = 10) -> pd.DataFrame:
         """The items most like one, named by id or title: rank, item, similarity and title."""
@@ -125,7 +149,7 @@ class Predictor:
 
     def explain(self, user: Id, item: Id) -> Explanation:
         """One prediction as its bias terms and its taste term, with its distribution."""
-        index = index_of(sources.read_ids(user, "user"), self.trained.catalogue.ids[0])
+        index = index_of(sources.read_users(user), self.trained.catalogue.ids[0])
         self._require_own(index)
         if not self.trained.catalogue.row_counts[0][index[0]]:
             log.warning(f"User {user!r} has no ratings in the model")
@@ -134,32 +158,56 @@ class Predictor:
     def evaluate(self, ratings: Source, exclude: Source | None = None) -> dict[str, float]:
         """The `test/...` metrics of metrics.json, and those of the top-10 lists.
 
-        A model without histories needs its training pairs as `exclude` for the latter.
+        Rows that the model was fitted on are scored apart, as `fitted/...`. A model without
+        histories needs its training pairs as `exclude` to know them.
         """
         from starcast.evaluation.full import evaluate  # torchmetrics takes a second to import
         from starcast.evaluation.lists import list_metrics
 
-        trained, catalogue = self.trained, self.trained.catalogue
-        raw, indexed = sources.read_pairs(ratings, catalogue, True, self.model.uses_time)
-        require(len(indexed), f"{raw.table.name} holds no ratings")
-        if raw.unrated:
-            log.warning(f"Skipped {raw.unrated:,} rows with no rating")
-        raw.require_on(self.model.head.scale, "")
-        self._require_own(indexed.user)
+        trained, catalogue, scale = self.trained, self.trained.catalogue, self.model.head.scale
+        raw, rows = sources.read_pairs(ratings, catalogue, scale, True, self.model.uses_time)
+        require(len(rows), f"{raw.table.name} holds no ratings")
+        if len(raw.unrated):
+            log.warning(f"Skipped {len(raw.unrated):,} rows with no rating")
+        raw.require_on(scale, "")
+        self._require_own(rows.user)
         everyone = np.arange(len(catalogue.users))
         fitted = [Exclusion(trained.history.fitted, everyone)] if trained.history else []
         if exclude is not None:
             fitted.append(sources.read_exclusions(exclude, catalogue, catalogue.ids[0]))
-        with enough_memory("Evaluate on the CPU."):
-            metrics = evaluate(self.model, catalogue, indexed, "test").metrics
-        if not fitted:
-            log.warning(_NO_HISTORY.format("its top-10 lists are not scored"))
-        return metrics | (list_metrics(trained, indexed, fitted) if fitted else {})
+        if fitted and fitted[0].own:
+            seen = fitted[0].lists.hold(rows.user, rows.item) & (rows.user < len(everyone))
+        else:
+            self._require_held_out(rows, raw.table.name)
+            seen = np.zeros(len(rows), bool)
+
+        metrics: dict[str, float] = {"test/count": 0}
+        for name, part in (("test", rows[~seen]), ("fitted", rows[seen])):
+            if len(part):
+                with enough_memory("Evaluate on the CPU."):
+                    metrics |= evaluate(self.model, catalogue, part, name).metrics
+        if seen.any():
+            log.warning(f"The model was fitted on {seen.sum():,} of these rows: see fitted/")
+        return metrics | (list_metrics(trained, rows[~seen], fitted) if fitted else {})
+
+    def _require_held_out(self, rows: Ratings, name: str) -> None:
+        """Without histories, a file that holds the training rows still shows in its counts."""
+        counts = self.trained.catalogue.row_counts[0]
+        given = tally(rows.user, len(counts))
+        shared = (given > 0) & (counts > 0)
+        require(
+            counts[shared].sum() < 20 or (given < counts)[shared].any(),
+            f"{name} seems to hold the rows that the model was fitted on, and the model has no "
+            "histories to tell which they are; give them with --exclude FILE",
+        )
+        if counts.any():
+            log.warning(_NO_HISTORY.format("all rows count as held out, and lists are not scored"))
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write a model folder, histories included. Only an earlier model is ever replaced."""
         target = Path(folder).expanduser()
-        require_free(target, (store.DESCRIPTION, *store.FILES) * store.is_model(target))
+        require_unclaimed(target)
+        require_free(target, MODEL_FILES * is_model(target))
         store.save_model(target, self.trained)
 
     @cached_property
@@ -167,7 +215,7 @@ class Predictor:
         return Folding(self.trained)
 
     def _item(self, name: Id) -> int:
-        return self.trained.catalogue.item(sources.read_ids(name, "item")[0].as_py())
+        return one_item(sources.read_users(name)[0].as_py(), self.trained.catalogue)
 
     def _require_own(self, user: np.ndarray) -> None:
         ids = self.trained.catalogue.ids[0]

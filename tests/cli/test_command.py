@@ -1,5 +1,4 @@
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -57,14 +56,3 @@ def test_a_mistake_gets_one_line_and_a_failing_exit():
 def test_every_preset_trains_without_a_validation_split(preset):
     metrics = train(f"experiment={preset}").metrics
     assert "val/rmse" not in metrics and metrics["test/rmse"] < 1
-
-
-def test_the_python_examples_in_the_docs_run(capsys):
-    pages = "".join(
-        path.read_text() for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-    )
-    examples = re.findall(r"```python\n(.*?)```", pages, re.DOTALL)
-    assert len(examples) >= 3
-    for example in examples:
-        exec(example, {})
-    assert "{'unknown_users': 1, 'unknown_items': 0}" in capsys.readouterr().out

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from starcast import StarcastError
 from starcast.data import reading
 from starcast.data.scale import Scale
-from starcast.inference.sources import read_ids
+from starcast.inference.sources import read_users
 
 CLEAN = "user,item,rating\nZoë,0132793040,4.5\nNA,7,1\nnull,7,3\n"
 EXPECTED = [("Zoë", "0132793040", 4.5), ("NA", "7", 1), ("null", "7", 3)]
@@ -170,7 +170,7 @@ def test_huge_ids_stay_whole_and_take_one_row_each():
 )
 def test_lists_of_ids(text):
     Path("ids.csv").write_text(text)
-    assert read_ids(Path("ids.csv"), "item").to_pylist() == ["1", "50"]
+    assert read_users(Path("ids.csv")).to_pylist() == ["1", "50"]
 
 
 def test_a_zip_is_never_extracted(tmp_path):

@@ -26,13 +26,12 @@ def test_an_export_has_no_history_unless_asked(study):
     run, last = starcast.load(study / "run"), str(study / "run/checkpoints/last.ckpt")
     main(["export", last, "-o", "plain"])
     main(["export", last, "-o", "whole", "--with-history"])
-    assert_identical("plain", study / "run")
+    assert_identical("whole", study / "run")
     assert set(os.listdir("whole")) - set(os.listdir("plain")) == {"history.safetensors"}
     pd.testing.assert_frame_equal(starcast.load("whole").recommend(), run.recommend())
 
-    rated = pd.concat(pd.read_csv(study / name) for name in ("ratings.csv", "test.csv"))
     plain = starcast.load("plain")
-    pd.testing.assert_frame_equal(plain.recommend(exclude=rated), run.recommend())
+    pd.testing.assert_frame_equal(*(m.predict(pairs(study), True) for m in (plain, run)))
     test = study / "test.csv"
     assert "test/ndcg@10" not in plain.evaluate(test)
     assert plain.evaluate(test, study / "ratings.csv")["test/ndcg@10"] > 0
@@ -132,7 +131,7 @@ def test_a_damaged_model_is_refused_by_name(name):
 
 
 @pytest.mark.parametrize(
-    ("version", "message"), [(2, "upgrade Starcast"), (None, "not written by")]
+    ("version", "message"), [(99, "upgrade Starcast"), (None, "not written by")]
 )
 def test_newer_and_foreign_files_are_refused(version, message):
     file = shutil.copytree(STORED / "model", Path("copy")) / "model.json"

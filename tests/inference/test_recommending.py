@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -167,7 +168,7 @@ EXPORTS = {
     "titles": ("Title;Rating\nfilm 7;5\nFILM 8;1\nThe Film 9;3\nnone;2\n", []),
     "letterboxd": (
         "Date,Name,Year,Letterboxd URI,Rating\n,Film 7,,x,5\n,Film 8,,x,0.5\n,Film 9,,x,3\n"
-        ",none,,x,2\n,Film 10,,x,\n",
+        ",none,,x,2\n,Film 9,,x,\n",
         [],
     ),
     "imdb": (
@@ -187,7 +188,7 @@ def test_a_new_users_ratings_in_any_form_give_one_list(study, model, form, capsy
     )
     assert lists.item.tolist() == expected.item.tolist() and not {"7", "8", "9"} & set(lists.item)
     np.testing.assert_allclose(lists.prediction, expected.prediction, atol=1e-5)
-    assert "Matched 3 ratings. Not matched:\n  none\n" in capsys.readouterr().err
+    assert re.search(r"Matched 3 ratings.*\. Not matched:\n  none\n", capsys.readouterr().err)
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,7 @@ def test_cutpoints_start_from_the_frequencies(link):
 def test_gaussian_head_integrates_between_midpoints_and_stays_on_the_scale():
     head = GaussianHead(FIVE)
     head.start(torch.tensor([1.0, 5.0]))
-    head.refit(torch.zeros(2), torch.tensor([2.0, 4.0]))
+    head.calibrate(Score(torch.zeros(2)), torch.tensor([2.0, 4.0]))
     score = Score(torch.tensor([0.25, 9.0]))
     below = [0, *stats.norm(3.5, 1).cdf([1.5, 2.5, 3.5, 4.5]), 1]
     assert head.probabilities(score)[0].tolist() == pytest.approx(

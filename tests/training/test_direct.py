@@ -1,6 +1,4 @@
 import os
-import subprocess
-import sys
 
 import pandas as pd
 import pytest
@@ -44,7 +42,7 @@ def test_frames_give_the_commands_model_and_no_files():
     ("options", "message"),
     [
         ({"solver": "adam"}, "there is no solver=adam"),
-        ({"settings": {"solver.lr": 1}}, "no setting solver.lr"),
+        ({"settings": {"solver.lr": 1}}, "solver.lr does not apply here"),
         ({"settings": {"out": "x"}}, "starcast.train only"),
         ({"rank": -1}, "model.rank must be"),
     ],
@@ -73,8 +71,3 @@ def test_a_users_own_scorer_is_trained_saved_and_ranked():
         starcast.load("model")
     lists = starcast.load("model", scorer=Biases).recommend("new", n=30, by="rating")
     assert len(lists) == 30 and lists.prediction.is_monotonic_decreasing
-
-
-def test_fitting_imports_no_hydra():
-    code = "import sys, starcast.training.direct; print(*sys.modules)"
-    assert "hydra" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -80,7 +80,7 @@ def test_kernels_run_where_no_cache_can_be_written(monkeypatch):
     [
         ("model.rank=5000", "0 to 1024, not 5000.* 20.0 GB"),
         ("data.scale=[1,5,0.001]", "4,001 levels, over the limit of 101.* 16.0 GB"),
-        ("model.rank=1024", r"would need about 0.1 GB of memory, and this machine has 0.0 GB"),
+        ("model.rank=1024", r"would need about 0.1 GB of memory, and this process may use 0.0 GB"),
     ],
 )
 def test_sizes_past_the_limits_are_refused_with_their_memory(override, message, monkeypatch):

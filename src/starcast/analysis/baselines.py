@@ -88,8 +88,7 @@ def _run_predictions(folder: Path, dataset: Dataset) -> np.ndarray:
     require((test.user < users[-1]).any(), f"{folder} knows none of the test rows' users")
     require(trained.history, f"{folder} has no history to show that it was not fitted on test rows")
     assert trained.history is not None
-    fitted = trained.history.fitted
-    seen = test.among(Ratings(fitted.owners(), fitted.members, test.rating[:0])).sum()
+    seen = trained.history.fitted.hold(test.user, test.item).sum()
     require(not seen, f"{folder} was fitted on {seen:,} of the test rows; use its data settings")
     return trained.predict(test)[0]
 
@@ -111,7 +110,8 @@ def _omissions(dataset: Dataset) -> Iterator[str]:
 
 
 def baselines(settings: Settings) -> Analysis:
-    folder, dataset = output_folder(settings.out), load_dataset(settings.data)
+    folder = output_folder("baselines", settings.out, settings.data)
+    dataset = load_dataset(settings.data)
     log.info("\n".join([dataset.summary(), *_omissions(dataset)]))
     require(len(dataset.test), "there are no test rows: set data.test_fraction or data.test_path")
     whole = dataset.merged()

@@ -179,10 +179,8 @@ class Survey:
 
 def explore(settings: Settings) -> Analysis:
     """It describes every rating, those of a test file too."""
-    folder, data = (
-        output_folder(settings.out),
-        replace(settings.data, test_fraction=0, val_fraction=0),
-    )
+    folder = output_folder("explore", settings.out, settings.data)
+    data = replace(settings.data, test_fraction=0, val_fraction=0)
     dataset = load_dataset(data, index_test_ids=True)
     log.info(dataset.summary())
     survey = Survey(replace(dataset, train=dataset.train + dataset.test))

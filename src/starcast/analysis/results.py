@@ -7,8 +7,10 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
+from starcast.data.settings import DataSettings
 from starcast.errors import require
 from starcast.files import folder_for, replacing
+from starcast.folders import OUTPUTS, record_analysed, require_analysed
 from starcast.inference.output import write_table
 from starcast.report.charts import render
 
@@ -23,19 +25,24 @@ class Analysis:
     verdict: str = ""
 
 
-def output_folder(out: str | None) -> Path:
+def output_folder(command: str, out: str | None, data: DataSettings) -> Path:
     """It may hold a run, or other analyses."""
     require(not (folder := folder_for(out)).is_file(), f"out={folder} is a file")
+    require_analysed(folder, OUTPUTS[command], data.files)
     return folder
 
 
 def save(folder: Path, outputs: Mapping[str, pd.DataFrame | Figure | str | None]) -> list[Path]:
     """Write each output under its name, unless it is None."""
-    written = {folder / name: output for name, output in outputs.items() if output is not None}
-    for path, output in written.items():
-        if isinstance(output, pd.DataFrame):
-            write_table(output, path)
-            continue
-        with replacing(path) as draft:
-            draft.write_bytes(output.encode() if isinstance(output, str) else render(output, "png"))
-    return list(written)
+    written = {name: output for name, output in outputs.items() if output is not None}
+    require_analysed(folder, written, [])
+    for name, output in written.items():
+        with replacing(folder / name) as draft:
+            if isinstance(output, pd.DataFrame):
+                write_table(output, draft)
+            else:
+                draft.write_bytes(
+                    output.encode() if isinstance(output, str) else render(output, "png")
+                )
+            record_analysed(folder, name, draft.read_bytes())
+    return [folder / name for name in written]

@@ -154,7 +154,8 @@ def verdict(errors: pd.DataFrame) -> str:
 
 
 def study(settings: Settings) -> Analysis:
-    folder, dataset = output_folder(settings.out), load_dataset(settings.data)
+    folder = output_folder("study", settings.out, settings.data)
+    dataset = load_dataset(settings.data)
     log.info(dataset.summary())
     settings.model.require_feasible(dataset)
     dataset = replace(dataset.merged(), test=dataset.test[:0])

@@ -70,5 +70,6 @@ def build_parser() -> ArgumentParser:
     add("source", type=Path, help="a checkpoint, or a run or model folder")
     add("-o", "--output", type=Path, metavar="FOLDER", required=True, help="a new folder")
     add("--format", choices=["model", "onnx", "parquet"], default="model")
-    add("--with-history", action="store_true", help="include who rated what")
+    add("--with-history", action="store_true", help="include who rated what, and when")
+    add("--items-only", action="store_true", help="leave out every user; anyone can be folded in")
     return parser

@@ -4,6 +4,7 @@ import gc
 import io
 import logging
 import os
+import signal
 import sys
 import threading
 from collections.abc import Sequence
@@ -36,6 +37,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     log.setLevel(logging.INFO)
     threading.excepthook = _unless_disk_error
     gc.set_threshold(200_000)  # the default spends a second rescanning what the imports create
+    # So that drafts are removed, and a run says how to continue.
+    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         module = import_module(f"starcast.cli.{'training' if hydra else 'using'}")
         getattr(module, arguments.command)(arguments)
@@ -45,3 +48,5 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.exit(printable(f"starcast: {error}"))
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        signal.signal(signal.SIGTERM, handler)

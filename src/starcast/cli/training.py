@@ -18,7 +18,7 @@ def train(arguments: Namespace) -> None:
     print(f"Fitted in {run.metrics['fit_seconds']:.2f} s and saved in {folder}. Next:")
     print(f"  starcast recommend {folder} --user ID")
     print(f"  starcast predict {folder} PAIRS.csv -o predictions.csv")
-    if not any(word.startswith(("data=", "from=")) for word in arguments.overrides):
+    if run.synthetic:
         print("Those ratings were synthetic. For real ones:")
         print("  starcast train data=ml-100k\n  starcast train data=file data.path=RATINGS.csv")
 

@@ -5,9 +5,9 @@ from argparse import Namespace
 
 import starcast
 from starcast.errors import require
-from starcast.files import require_distinct, write_json
+from starcast.files import write_json
+from starcast.folders import require_distinct
 from starcast.inference.output import write_table
-from starcast.inference.store import model_files
 from starcast.messages import printable
 from starcast.report.text import explanation_text, metrics_table
 
@@ -17,17 +17,13 @@ def _say(text: str) -> None:
 
 
 def predict(given: Namespace) -> None:
-    require_distinct(given.output, *model_files(given.model), given.pairs)
+    require_distinct(given.output, given.pairs)
     result = starcast.load(given.model, given.device).predict(given.pairs, given.probabilities)
     write_table(result, given.output)
-    _say(
-        f"Predicted {len(result):,} pairs; {result.attrs['unknown_users']:,} had an unknown user "
-        f"and {result.attrs['unknown_items']:,} an unknown item"
-    )
 
 
 def evaluate(given: Namespace) -> None:
-    require_distinct(given.output, *model_files(given.model), given.ratings, given.exclude)
+    require_distinct(given.output, given.ratings, given.exclude)
     metrics = starcast.load(given.model, given.device).evaluate(given.ratings, given.exclude)
     print(metrics_table(metrics))
     if given.output:
@@ -35,16 +31,11 @@ def evaluate(given: Namespace) -> None:
 
 
 def recommend(given: Namespace) -> None:
-    inputs = (given.ratings, given.users, given.candidates, given.exclude)
-    require_distinct(given.output, *model_files(given.model), *inputs)
+    require_distinct(given.output, given.ratings, given.users, given.candidates, given.exclude)
     require(given.ratings or not given.scale, "--scale belongs with --ratings")
     model = starcast.load(given.model, given.device)
     if given.ratings:
         model = model.fold_in(given.ratings, given.scale)
-        matched = model.trained.catalogue.row_counts[0].sum()
-        _say(f"Matched {matched:,} ratings" + ". Not matched:" * bool(model.unmatched))
-        for name in model.unmatched:
-            _say(f"  {name}")
     result = model.recommend(
         given.user or given.users,
         given.n,
@@ -63,7 +54,7 @@ def recommend(given: Namespace) -> None:
 
 
 def similar(given: Namespace) -> None:
-    require_distinct(given.output, *model_files(given.model))
+    require_distinct(given.output)
     write_table(starcast.load(given.model, given.device).similar(given.item, given.n), given.output)
 
 
@@ -74,5 +65,6 @@ def explain(given: Namespace) -> None:
 
 
 def export(given: Namespace) -> None:
-    starcast.export(given.source, given.output, given.format, given.with_history)
-    _say(f"Wrote {given.output}, {'with' if given.with_history else 'without'} rating histories")
+    starcast.export(given.source, given.output, given.format, given.with_history, given.items_only)
+    left_out = "users" if given.items_only else "rating histories"
+    _say(f"Wrote {given.output}, {'with' if given.with_history else 'without'} {left_out}")

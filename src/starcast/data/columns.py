@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from starcast.errors import StarcastError, require
 
@@ -34,6 +36,8 @@ NAMES = {
     "genres": ["genres", "genre", "categories", "category"],
     "id": ["id"],
 }
+ROLES = ("user", "item", "rating", "time")
+Choice: TypeAlias = str | int | bool | None  # a column's name, or its number from 1
 _KNOWN = {name for names in NAMES.values() for name in names}
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 
@@ -65,16 +69,15 @@ def locate(
     header: Sequence[str] | None,
     width: int,
     required: Sequence[str],
-    chosen: Mapping[str, str | int | bool | None],
-) -> dict[str, int]:
+    chosen: Mapping[str, Choice],
+) -> tuple[dict[str, int], set[str]]:
     """Columns of a ratings file by role: as chosen, else by name, else by position.
 
-    A choice is a column's name or its number from 1; False leaves the role out.
+    Also the roles that position alone decided. A choice of False leaves the role out.
     """
-    roles = ("user", "item", "rating", "time")
-    named = {role: find(header or [], role) for role in roles}
+    named, guessed = {role: find(header or [], role) for role in ROLES}, set()
     if all(column is None for column in named.values()) and (header is None or width == 3):
-        named = dict(zip(roles, range(width), strict=False))
+        named, guessed = dict(zip(ROLES, range(width), strict=False)), set(ROLES)
     picked = {r: _chosen(name, header, width, r, c) for r, c in chosen.items() if c}
     found = {
         role: column
@@ -84,18 +87,49 @@ def locate(
 
     missing = [role for role in required if role not in found]
     spare = [column for column in range(width) if column not in found.values()]
-    if len(missing) == len(spare) == 1:
+    if len(missing) == len(spare) == 1 and not (header and is_unnamed(header[spare[0]])):
+        guessed.add(missing[0])
         found[missing.pop()] = spare[0]
     if missing:
         raise StarcastError(
-            f"{name}: no {missing[0]} column among {list(header or range(1, width + 1))}; "
+            f"{name}: no {missing[0]} column among {listed(header or range(1, width + 1))}; "
             f"name it {missing[0]!r} or, when training, set data.columns.{missing[0]}"
         )
-    return found
+    return found, guessed & found.keys() - picked.keys()
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a model's ratings file was written: its columns by role, and its codes for no rating."""
+
+    columns: dict[str, str | int] = field(default_factory=dict)
+    width: int = 0
+    missing: list[float | str] = field(default_factory=list)
+
+    def choices(self, header: Sequence[str] | None, width: int) -> dict[str, Choice]:
+        """The columns of a later file that have the same names, or the same unusual places."""
+        if header is not None:
+            names = {plain(name) for name in header}
+            own = self.columns.items()
+            return {role: c for role, c in own if isinstance(c, str) and plain(c) in names - {""}}
+        usual = all(c in (ROLES.index(r) + 1, str(c)) for r, c in self.columns.items())
+        return {} if usual or width != self.width else dict(self.columns)
+
+
+def is_unnamed(name: str) -> bool:
+    """What pandas and R call the row numbers that they save."""
+    return bool(re.fullmatch(r"(unnamed\d+|index|rownames?|indexlevel\d)?", plain(name)))
+
+
+def listed(names: Sequence[object], most: int = 12) -> str:
+    more = f" and {len(names) - most:,} more" * (len(names) > most)
+    return ", ".join(repr(name) for name in names[:most]) + more
 
 
 def _chosen(name: str, header: Sequence[str] | None, width: int, role: str, key: str | int) -> int:
     options = range(1, width + 1) if isinstance(key, int) else [plain(h) for h in header or []]
     wanted = key if isinstance(key, int) else plain(key)
+    if header and key in header:
+        return header.index(str(key))
     require(wanted in options, f"data.columns.{role}: {name} has no column {key!r}")
     return list(options).index(wanted)

@@ -5,17 +5,16 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from starcast.data.columns import find
+from starcast.data.columns import find, is_unnamed
+from starcast.data.genres import flag_columns, flagged, multi_hot
+from starcast.data.joining import Joined
 from starcast.data.table import Table
-from starcast.data.values import MISSING, index_of, is_missing, to_numbers
+from starcast.data.values import index_of, is_missing, to_numbers
 
-MAX_GENRES = 256
 MAX_CATEGORIES = 64
-_NO_GENRE = {*MISSING, "(no genres listed)", "unknown"}
 _YEAR = r"(1[5-9]\d\d|20\d\d)"
 YEAR_IN_TITLE = re.compile(rf"\({_YEAR}(?:[-\u2013]\d{{0,4}} ?)?\)")
 _YEAR_IN_CELL = re.compile(rf"(?<!\d){_YEAR}(?!\d)")
@@ -44,30 +43,29 @@ def year_in(cell: str) -> int | None:
     return int(found[-1]) if (found := _YEAR_IN_CELL.findall(cell)) else None
 
 
-def id_column(table: Table, role: str) -> int:
-    """The column of a side table that holds the ids of `role`."""
-    found = (find(table.header or [], name) for name in (role, "id"))
-    return next((column for column in found if column is not None), 0)
+def _unnamed_columns(table: Table) -> list[int | None]:
+    """Without a header: the title, then the genres, or the year if that is what they look like."""
+    found: list[int | None] = [1, None, None]
+    for column in range(2, min(len(table.columns), 4)):
+        cells = [cell for cell in table.part(slice(1000)).cells(column) if cell]
+        if 2 * sum(year_in(cell) is not None for cell in cells) > len(cells):
+            found[1] = found[1] or column
+        elif column == 2 or (found[1] and cells and 2 * len(set(cells)) <= len(cells)):
+            found[2] = column
+    return found
 
 
-def _aligned(table: Table, role: str, column: int | None, ids: pa.Array) -> list[str]:
-    """A column's text for each row of the model; "" where the table has none."""
-    cells = np.full(len(ids) + 1, "", dtype=object)
-    if column is not None:
-        codes, values = table.text(id_column(table, role))
-        cells[index_of(values, ids)[codes]] = table.cells(column)
-    return [*cells[:-1], ""]
-
-
-def item_features(table: Table | None, ids: pa.Array) -> ItemFeatures:
-    """Read titles, years and genres. Without a header the columns are item, title, genres."""
+def item_features(joined: Joined | None, ids: pa.Array) -> tuple[ItemFeatures, list[str]]:
+    """Titles, years and genres, and a note on how they were read."""
     titles = dates = genres = [""] * (len(ids) + 1)
-    if table is not None:
-        if table.header:
-            columns = [find(table.header, role) for role in ("title", "year", "genres")]
-        else:
-            columns = [1, None, 2 if len(table.columns) > 2 else None]
-        titles, dates, genres = (_aligned(table, "item", column, ids) for column in columns)
+    if joined:
+        table, header = joined.table, joined.table.header
+        roles = ("title", "year", "genres")
+        columns = [find(header, role) for role in roles] if header else _unnamed_columns(table)
+        titles, dates, genres = (joined.aligned(column, ids) for column in columns)
+        if header and columns[2] is None and (flags := flag_columns(table)):
+            genres = flagged([header[n] for n in flags], [joined.aligned(n, ids) for n in flags])
+            columns += flags
 
     found = [
         _YEAR_IN_CELL.findall(date) or YEAR_IN_TITLE.findall(title)
@@ -75,25 +73,29 @@ def item_features(table: Table | None, ids: pa.Array) -> ItemFeatures:
     ]
     years = sorted({int(matches[-1]) for matches in found if matches})
     year = np.searchsorted(years, [int(matches[-1]) if matches else 9999 for matches in found])
-
-    # Items share few combinations of genres, so each is parsed once.
-    which, cells = pd.factorize(np.array(genres, dtype=object))
-    listed = [{name.strip() for name in re.split("[|,;]", cell)} for cell in cells]
-    counts: Counter[str] = Counter()
-    for own, count in zip(listed, np.bincount(which).tolist(), strict=True):
-        counts.update({name: count for name in sorted(own) if name.lower() not in _NO_GENRE})
-    names = sorted(name for name, _ in counts.most_common(MAX_GENRES))
-    hot = np.array([[name in own for name in names] for own in listed], dtype=bool)[which]
-    return ItemFeatures(titles, year, years, hot, names)
+    hot, names, rare = multi_hot(genres)
+    features = ItemFeatures(titles, year, years, hot, names)
+    if not joined:
+        return features, []
+    read = f"{sum(map(bool, titles)):,} titles, {len(years)} years, {len(names)} genres"
+    read += f" (left out {rare:,} rarer ones)" * bool(rare)
+    return features, [f"{joined.note}; {read}{table.unused([joined.key, *columns])}"]
 
 
-def user_features(table: Table | None, ids: pa.Array) -> UserFeatures:
+def user_features(joined: Joined | None, ids: pa.Array) -> tuple[UserFeatures, list[str]]:
     """Encode every column but the id: one-hot, or by deciles if it holds many numbers."""
-    if table is None:
-        return UserFeatures()
-    columns = [c for c in range(len(table.columns)) if c != id_column(table, "user")]
-    blocks = (_encode(_aligned(table, "user", column, ids)) for column in columns)
-    return UserFeatures([block.astype(np.float32) for block in blocks if block.shape[1]])
+    if not joined:
+        return UserFeatures(), []
+    table = joined.table
+    columns = [n for n in range(len(table.columns)) if n != joined.key]
+    blocks = {n: _encode(joined.aligned(n, ids)) for n in columns if not _numbering(table, n)}
+    blocks = {n: block.astype(np.float32) for n, block in blocks.items() if block.shape[1]}
+    note = f"{joined.note}; {len(blocks)} attributes{table.unused([joined.key, *blocks])}"
+    return UserFeatures(list(blocks.values())), [note]
+
+
+def _numbering(table: Table, column: int) -> bool:
+    return table.header is not None and is_unnamed(table.header[column])
 
 
 def _encode(cells: list[str]) -> np.ndarray:
@@ -101,7 +103,9 @@ def _encode(cells: list[str]) -> np.ndarray:
     cells = text.to_pylist()
     numbers, present = to_numbers(text), ~is_missing(text)
     counts = Counter(np.array(cells, dtype=object)[present])
-    if len(counts) > 32 and not np.isnan(numbers[present]).any():
+    stray = np.isnan(numbers[present]).sum()  # such as "unknown" among ages
+    if len(counts) > 32 and stray <= max(1, present.sum() // 200):
+        present &= ~np.isnan(numbers)
         # "At least this decile" steps, so that neighbouring values share their weights.
         edges = np.unique(np.quantile(numbers[present], np.linspace(0.1, 0.9, 9)))
         steps = numbers[:, None] >= edges

@@ -24,6 +24,10 @@ class Lists:
         keys.sort()
         return cls(np.searchsorted(keys, np.arange(rows + 1) << 32), keys.astype(np.int32))
 
+    @classmethod
+    def empty(cls, rows: int) -> "Lists":
+        return cls(np.zeros(rows + 1, np.int64), np.zeros(0, np.int32))
+
     @property
     def counts(self) -> np.ndarray:
         return np.diff(self.starts)
@@ -31,6 +35,23 @@ class Lists:
     def owners(self) -> np.ndarray:
         """The row of each member."""
         return np.repeat(np.arange(len(self.starts) - 1, dtype=np.int32), self.counts)
+
+    def distinct(self) -> "Lists":
+        """Without repeats."""
+        first = np.diff(packed(self.owners(), self.members), prepend=-1) != 0
+        return Lists(np.append(0, first.cumsum())[self.starts], self.members[first])
+
+    def __or__(self, other: "Lists") -> "Lists":
+        """Each row's union."""
+        owners, members = np.append(self.owners(), other.owners()), [self.members, other.members]
+        return Lists.of(owners, np.concatenate(members), len(self.counts)).distinct()
+
+    def hold(self, row: np.ndarray, member: np.ndarray) -> np.ndarray:
+        """Which of these pairs are in the lists."""
+        keys, asked = np.append(packed(self.owners(), self.members), -1), packed(row, member)
+        order, found = asked.argsort(), np.empty(len(asked), bool)  # in order, the search is cached
+        found[order] = keys[np.searchsorted(keys[:-1], asked[order])] == asked[order]
+        return found
 
     def __getitem__(self, rows: np.ndarray) -> "Lists":
         first = self.starts[rows]
@@ -44,8 +65,10 @@ class Lists:
 class History:
     """The items that each user rated: those a model was `fitted` on, and the `held_out` rest.
 
+    The latter include what a user has seen without rating it.
+
     The rows are the model's users, then an empty one for unknown ids, then the `strangers`: the
-    ids of users who occur in a test file alone.
+    ids of users who have no rating outside a test file.
     """
 
     fitted: Lists
@@ -54,7 +77,7 @@ class History:
 
     @classmethod
     def of(cls, dataset: Dataset) -> "History":
-        held, strangers = dataset.val + dataset.test, pc.unique(dataset.strangers)
+        held, strangers = dataset.val + dataset.test + dataset.seen, pc.unique(dataset.strangers)
         user, rows = held.user.copy(), dataset.user_rows + len(strangers)
         unknown = user == len(dataset.user_ids)
         user[unknown] = dataset.user_rows + index_of(dataset.strangers, strangers)

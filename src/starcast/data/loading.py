@@ -5,19 +5,22 @@ from dataclasses import asdict, replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from starcast.data import demo, movielens, splits
-from starcast.data.features import id_column, item_features, user_features
+from starcast.data.columns import Dialect
+from starcast.data.features import item_features, user_features
+from starcast.data.joining import Joined, join
 from starcast.data.ratings import Dataset, Ratings
 from starcast.data.reading import Source, table_of
 from starcast.data.rows import RawRows
-from starcast.data.scale import Scale, implausible, infer_scale, stated_scale
+from starcast.data.scale import Scale, implausible, infer_scale, stated_scale, unrated_code
 from starcast.data.settings import DataSettings
 from starcast.data.table import Table
+from starcast.data.times import NO_TIME
+from starcast.data.values import distinct_ids
 from starcast.errors import require
 
-_RESCALE = "; correct it or set data.scale=[low,high,step]"
+_RESCALE = "; correct it, list it in data.missing=[...], or set data.scale=[low,high,step]"
 
 
 def load_dataset(settings: DataSettings, index_test_ids: bool = False) -> Dataset:
@@ -60,10 +63,14 @@ def build_dataset(
     raw_test = _rated_rows(tables["test"], settings) if "test" in tables else None
     sources = [raw, raw_test] if raw_test and index_test_ids else [raw]
     scale = stated_scale(settings.scale) if settings.scale else _inferred_scale(raw)
-    user_ids = _vocabulary(sources, "user", tables.get("users"))
-    item_ids = _vocabulary(sources, "item", tables.get("items"))
+    dialect = raw.dialect(settings.missing)
+    (user_ids, user_table), (item_ids, item_table) = (
+        _vocabulary(sources, role, tables.get(f"{role}s"), dialect, settings)
+        for role in ("user", "item")
+    )
     ratings = _with_useful_times(raw, raw.require_on(scale, _RESCALE).indexed(user_ids, item_ids))
-    notes, unrated, count = [raw.describe()], raw.unrated, len(ratings)
+    seen, strangers = raw.seen(user_ids, item_ids)
+    notes, unrated, count = [raw.describe()], len(raw.unrated), len(ratings)
     del raw, sources
     pa.default_memory_pool().release_unused()
 
@@ -73,13 +80,17 @@ def build_dataset(
         notes.append(f"Dropped {repeated:,} earlier ratings of pairs rated again")
 
     rng = np.random.default_rng(settings.seed)
-    strangers = user_ids[:0]
     if raw_test:
         test = raw_test.require_on(scale, _RESCALE).indexed(user_ids, item_ids)
         raw_test.require_a_known_id(test, user_ids, item_ids)
-        strangers = raw_test.as_given("user").filter(test.user == len(user_ids))
+        raw_test.require_in_order(user_ids, item_ids, scale)
+        if test.time is not None and not (test.time > 0).any():
+            test = replace(test, time=None)
+        also_seen, others = raw_test.seen(user_ids, item_ids)
+        unknown = raw_test.as_given("user").filter(test.user == len(user_ids))
+        seen, strangers = seen + also_seen, pa.concat_arrays([unknown, strangers, others])
         notes.append(raw_test.describe())
-        unrated += raw_test.unrated
+        unrated += len(raw_test.unrated)
         if (shared := ratings.among(test)).any():
             ratings, repeated = ratings[~shared], repeated + int(shared.sum())
             notes.append(f"Left out of training {shared.sum():,} pairs that the test file holds")
@@ -88,13 +99,8 @@ def build_dataset(
         ratings, test = _split(ratings, settings.test_fraction, settings, rng)
     train, val = _split(ratings, settings.val_fraction, settings, rng)
 
-    users = user_features(tables.get("users"), user_ids)
-    items = item_features(tables.get("items"), item_ids)
-    if "items" in tables:
-        found = f"{sum(map(bool, items.titles)):,} titles, {len(items.years)} years"
-        notes.append(f"Read {tables['items'].name}: {found}, {len(items.genre_names)} genres")
-    if "users" in tables:
-        notes.append(f"Read {tables['users'].name}: {len(users.blocks)} attributes")
+    items, item_notes = item_features(item_table, item_ids)
+    users, user_notes = user_features(user_table, user_ids)
     return Dataset(
         train,
         val,
@@ -104,42 +110,48 @@ def build_dataset(
         item_ids,
         users,
         items,
+        seen,
         strangers,
         unrated,
         repeated,
-        tuple(notes),
+        dialect,
+        (*notes, *item_notes, *user_notes),
     )
 
 
 def _rated_rows(table: Table, settings: DataSettings) -> RawRows:
-    raw = RawRows(table, rated=True, chosen=asdict(settings.columns))
+    raw = RawRows(table, rated=True, chosen=asdict(settings.columns), missing=settings.missing)
     require(raw.keep.any(), f"{table.name} holds no ratings")
     return raw
 
 
 def _inferred_scale(raw: RawRows) -> Scale:
-    values, counts = raw.distinct
+    (values, counts), column = raw.distinct, raw.columns["rating"]
     require(len(values) > 1, f"{raw.table.name}: every rating is {values[0]:g}; set data.scale")
     scale = infer_scale(values, counts)
+    held = scale.holds(values)
+    if (code := unrated_code(values[held], counts[held])) is not None:
+        problem = (
+            f"is in {counts[values == code][0]:,} rows, and stands apart from the other ratings. "
+            f'If it means "not rated", set data.missing=[{code:g}]; if it is a rating, state '
+            "data.scale=[low,high,step]"
+        )
+        raw.table.refuse(raw.rating == code, column, problem)
     if (least := implausible(scale, values)) is not None:
         problem = "looks like an id, a count or a time; set data.columns.rating, or data.scale"
-        raw.table.refuse(raw.keep & (np.abs(raw.rating) >= least), raw.columns["rating"], problem)
+        raw.table.refuse(raw.keep & (np.abs(raw.rating) >= least), column, problem)
     return scale
 
 
-def _vocabulary(sources: list[RawRows], role: str, table: Table | None) -> pa.Array:
-    """The sorted ids that have a rating or a row in the side table."""
-    ids = pa.concat_arrays([raw.ids(role) for raw in sources])
-    if table is not None:
-        listed = table.text(id_column(table, role))[1]
-        listed = listed.filter(pc.not_equal(listed, ""))
-        require(
-            pc.any(pc.is_in(listed, ids)).as_py(),
-            f"no id in {table.name} (such as {listed[:1].to_pylist()}) is among the {role}s of "
-            f"{sources[0].table.name} (such as {ids[:1].to_pylist()})",
-        )
-        ids = pa.concat_arrays([ids, listed])
-    return pc.unique(ids).sort()
+def _vocabulary(
+    sources: list[RawRows], role: str, table: Table | None, dialect: Dialect, settings: DataSettings
+) -> tuple[pa.Array, Joined | None]:
+    """The sorted ids that have a rating or a row in the side table, and that table."""
+    ids = distinct_ids(pa.concat_arrays([raw.ids(role) for raw in sources]))
+    if table is None:
+        return ids.sort(), None
+    joined = join(table, role, dialect.columns[role], ids, settings.partial_tables)
+    return distinct_ids(pa.concat_arrays([ids, joined.ids])).sort(), joined
 
 
 def _with_useful_times(raw: RawRows, ratings: Ratings) -> Ratings:
@@ -148,8 +160,7 @@ def _with_useful_times(raw: RawRows, ratings: Ratings) -> Ratings:
         return ratings
     if not np.fmax.reduce(ratings.time) > np.fmin.reduce(ratings.time):
         return replace(ratings, time=None)
-    problem = "is not a time (data.columns.time=false ignores them)"
-    raw.table.refuse(raw.keep & np.isnan(raw.time), raw.columns["time"], problem)
+    raw.table.refuse(raw.keep & np.isnan(raw.time), raw.columns["time"], NO_TIME)
     return ratings
 
 

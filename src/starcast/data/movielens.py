@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from starcast.data.genres import flagged
 from starcast.data.reading import File, read_table
 from starcast.data.settings import DataSettings
 from starcast.data.table import Table
@@ -75,10 +76,6 @@ def _folder(path: Path) -> File:
 def _genres_by_name(items: Table, genres: Table) -> Table:
     """100K gives genres as a 0/1 column each, named in a file of their own."""
     names = [name for name in genres.cells(0) if name]
-    flags = zip(*(items.cells(c) for c in range(5, len(items.columns))), strict=True)
-    joined = [
-        "|".join(name for name, flag in zip(names, row, strict=False) if flag == "1")
-        for row in flags
-    ]
+    joined = flagged(names, [items.cells(c) for c in range(5, len(items.columns))])
     columns = [*items.columns[:2], pa.chunked_array([joined])]
     return Table(items.name, columns, ["item", "title", "genres"], items.first_line)

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from starcast.data.arrays import packed
+from starcast.data.columns import Dialect
 from starcast.data.features import ItemFeatures, UserFeatures
 from starcast.data.scale import Scale
 
@@ -29,13 +30,13 @@ class Ratings:
         return Ratings(self.user[rows], self.item[rows], self.rating[rows], time)
 
     def __add__(self, other: "Ratings") -> "Ratings":
+        """The result has times if the first part has, with NaN where the second has none."""
         if not len(other):
             return self
+        if other.time is None and self.time is not None:
+            other = replace(other, time=np.full(len(other), np.nan))
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        user, item, rating, *time = (
-            np.concatenate(pair) for pair in pairs if pair[0] is not None and pair[1] is not None
-        )
-        return Ratings(user, item, rating, *time)
+        return Ratings(*(np.concatenate(pair) for pair in pairs if pair[0] is not None))
 
     def pairs(self) -> np.ndarray:
         """One int64 for each distinct (user, item)."""
@@ -90,9 +91,11 @@ class Dataset:
     item_ids: pa.Array
     users: UserFeatures
     items: ItemFeatures
-    strangers: pa.Array  # the id in each test row whose user is unknown
+    seen: Ratings  # pairs in the input that have no rating
+    strangers: pa.Array  # the id in each test row, then each seen row, whose user is unknown
     unrated: int  # rows skipped for having no rating
     repeated: int  # ratings dropped because their pair was rated again
+    dialect: Dialect
     notes: tuple[str, ...] = ()
 
     @property
@@ -131,9 +134,11 @@ class Dataset:
         users, items = min(self.user_rows, 400), min(self.item_rows, 400)
         train, features = self.train[:size], self.items
         spread = np.arange(len(train), dtype=np.int32)
+        folded = replace(train, user=spread % (users - 1), item=spread * 7 // 11 % (items - 1))
         return replace(
             self,
-            train=replace(train, user=spread % (users - 1), item=spread * 7 // 11 % (items - 1)),
+            train=folded.latest(),
+            val=self.val[:0],
             user_ids=self.user_ids[: users - 1],
             item_ids=self.item_ids[: items - 1],
             users=UserFeatures([block[:users] for block in self.users.blocks]),

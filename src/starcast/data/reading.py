@@ -31,11 +31,24 @@ _COLONS = "\x1f"  # stands in for "::", since Arrow's delimiter is one character
 _UNREADABLE = (OSError, EOFError, zlib.error, zipfile.BadZipFile, pa.ArrowException, RuntimeError)
 
 
+def member_of(source: Source, name: str) -> zipfile.Path | None:
+    """The file of this name at the top of a zip of several, as a site's whole export is."""
+    path = Path(source).expanduser() if isinstance(source, str | PathLike) else None
+    if path and path.is_file() and zipfile.is_zipfile(path):
+        return member if (member := zipfile.Path(path, name)).exists() else None
+    return None
+
+
 def table_of(
-    source: Source, min_columns: int, delimiter: str | None = None, encoding: str | None = None
+    source: Source | File,
+    min_columns: int,
+    delimiter: str | None = None,
+    encoding: str | None = None,
 ) -> Table:
     if isinstance(source, pd.DataFrame):
         return from_frame(source)
+    if isinstance(source, zipfile.Path):
+        return read_table(source, min_columns, delimiter, encoding)
     known = isinstance(source, str | PathLike)
     require(known, f"expected a DataFrame or a path, not {type(source).__name__}")
     return read_table(Path(source).expanduser(), min_columns, delimiter, encoding)

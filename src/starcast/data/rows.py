@@ -1,38 +1,49 @@
 """The rows of a ratings file or a file of pairs, before their ids are indexed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from starcast.data import roles
 from starcast.data.arrays import gather
-from starcast.data.columns import locate
+from starcast.data.columns import Choice, Dialect, find, locate
 from starcast.data.ratings import Ratings
 from starcast.data.scale import Scale
 from starcast.data.table import Table
-from starcast.data.values import index_of, read_ratings, read_times
-from starcast.errors import StarcastError
+from starcast.data.times import describe_times, read_times
+from starcast.data.values import among, index_of, read_ratings, to_numbers
+from starcast.errors import StarcastError, require
 
 
 class RawRows:
     """A table's users, items, ratings and times, checked row by row.
 
-    `keep` leaves out empty rows and, if ratings are wanted, rows that have none.
+    `keep` leaves out empty rows and, if ratings are wanted, the `unrated` ones.
     """
 
     def __init__(
-        self, table: Table, rated: bool, timed: bool = True, chosen: Mapping[str, Any] | None = None
+        self,
+        table: Table,
+        rated: bool,
+        timed: bool = True,
+        chosen: Mapping[str, Choice] | None = None,
+        missing: Sequence[float | str] = (),
     ) -> None:
-        required = ("user", "item", "rating")[: 2 + rated]
+        required, chosen = ("user", "item", "rating")[: 2 + rated], chosen or {}
+        if not chosen.get("item") and find(table.header or [], "item") is None:
+            roles.require_long(table)
         self.table = table
-        self.columns = locate(table.name, table.header, len(table.columns), required, chosen or {})
-        self.text = {role: table.text(self.columns[role]) for role in ("user", "item")}
+        self.columns, self.guessed = locate(
+            table.name, table.header, len(table.columns), required, chosen
+        )
         self.rating = np.zeros(len(table), np.float32)
         if rated:
-            self.rating = read_ratings(table, self.columns["rating"])
+            roles.require_fitting(table, self.columns, self.guessed)
+            self.rating = read_ratings(table, self.columns["rating"], missing)
+        self.text = {role: table.text(self.columns[role]) for role in ("user", "item")}
 
         no_user, no_item = (self._blank(role) for role in self.text)
         unrated = np.isnan(self.rating)
@@ -40,7 +51,7 @@ class RawRows:
         table.refuse(no_user & ~empty, self.columns["user"], "is not a user id")
         table.refuse(no_item & ~empty, self.columns["item"], "is not an item id")
         self.keep = ~(empty | unrated)
-        self.unrated = int(np.count_nonzero(unrated & ~empty))
+        self.unrated = np.flatnonzero(unrated & ~empty)
         timed = timed and "time" in self.columns
         self.time = read_times(table, self.columns["time"]) if timed else None
 
@@ -68,10 +79,10 @@ class RawRows:
         codes, values = self.text[role]
         return values if self.keep.all() else values.take(np.unique(codes[self.keep]))
 
-    def as_given(self, role: str) -> pa.Array:
-        """The id of `role` in every kept row."""
+    def as_given(self, role: str, rows: np.ndarray | None = None) -> pa.Array:
+        """The id of `role` in these rows, or in every kept one."""
         codes, values = self.text[role]
-        return values.take(codes[self.keep])
+        return values.take(codes[self.keep if rows is None else rows])
 
     def indexed(self, user_ids: pa.Array, item_ids: pa.Array) -> Ratings:
         """The kept rows, with indices into these vocabularies."""
@@ -82,21 +93,57 @@ class RawRows:
         ratings = Ratings(user, item, self.rating, self.time)
         return ratings if self.keep.all() else ratings[self.keep]
 
+    def seen(self, user_ids: pa.Array, item_ids: pa.Array) -> tuple[Ratings, pa.Array]:
+        """The unrated rows whose item is known, and the id in each whose user is not."""
+        item = index_of(self.as_given("item", self.unrated), item_ids)
+        rows = self.unrated[item < len(item_ids)]
+        user = index_of(ids := self.as_given("user", rows), user_ids)
+        seen = Ratings(user, item[item < len(item_ids)], self.rating[rows])
+        return seen, ids.filter(user == len(user_ids))
+
     def require_a_known_id(self, indexed: Ratings, users: pa.Array, items: pa.Array) -> None:
         """Refuse rows that share no id with a model, since they are usually the wrong file."""
         if (indexed.user == len(users)).all() and (indexed.item == len(items)).all():
             user, item = (self.as_given(role)[0].as_py() for role in ("user", "item"))
+            own = " and ".join(repr(ids[0].as_py()) for ids in (users, items) if len(ids))
             raise StarcastError(
                 f"the model knows no id in {self.table.name}, such as user {user!r} and item "
-                f"{item!r}; its own look like {users[0].as_py()!r} and {items[0].as_py()!r}"
+                f"{item!r}; its own look like {own}"
             )
+
+    def require_in_order(self, users: pa.Array, items: pa.Array, scale: Scale | None) -> None:
+        """Refuse unnamed columns if the model's ids fit them better in another order."""
+        if not {"user", "item"} & self.guessed or not len(self.table):
+            return
+        table, some = self.table, self.table.part(slice(roles.SAMPLE))
+
+        def known(user: int, item: int) -> float:
+            sides = zip(map(some.text, (user, item)), (users, items), strict=True)
+            return sum(among(values, ids)[codes].mean() for (codes, values), ids in sides) / 2
+
+        user, item = self.columns["user"], self.columns["item"]
+        advice = "add a header that names the user and item columns"
+        require(
+            known(item, user) < 0.99 or known(user, item) > 0.95 or len(table) < roles.TELLING,
+            f"{table.name}: {table.label(user)} seems to hold items, and {table.label(item)} "
+            f"users; {advice}",
+        )
+        if scale and len(table.columns) > 2 and user == 0 and roles.is_row_numbers(table, 0):
+            third = to_numbers(some.text(2)[1])
+            require(
+                known(1, 2) < 0.9 or scale.holds(third).all(),
+                f"{table.name}: column 1 seems to hold row numbers; {advice}",
+            )
+
+    def dialect(self, missing: Sequence[float | str]) -> Dialect:
+        header = self.table.header
+        columns = {role: header[n] if header else n + 1 for role, n in self.columns.items()}
+        return Dialect(columns, len(self.table.columns), list(missing))
 
     def describe(self) -> str:
         """How the file was read."""
-        header = self.table.header
-        roles = ", ".join(
-            f"{role} = {repr(header[column]) if header else f'column {column + 1}'}"
-            for role, column in self.columns.items()
-        )
-        skipped = f"; skipped {self.unrated:,} rows with no rating" if self.unrated else ""
-        return f"Read {self.table.name}: {roles}{skipped}"
+        found = ", ".join(f"{role} = {self.table.label(n)}" for role, n in self.columns.items())
+        times = "" if self.time is None else f"; {describe_times(self.time)}"
+        skipped = f"; skipped {len(self.unrated):,} rows with no rating" * bool(len(self.unrated))
+        unused = self.table.unused(self.columns.values())
+        return f"Read {self.table.name}: {found}{times}{skipped}{unused}"

@@ -86,17 +86,42 @@ def infer_scale(values: np.ndarray, counts: np.ndarray) -> Scale:
     low, high = values[np.searchsorted(counts.cumsum(), [few + 1, total - few])]
     if high > low:
         near = np.abs(values - (low + high) / 2) <= OUTLYING * (high - low)
-        if not near.all() and not (near.sum() == 2 and _spanning(values).levels):
+        if not near.all() and not (near.sum() == 2 and spanning(values).levels):
             values, counts = values[near], counts[near]
-    whole = _spanning(values)
+    whole = spanning(values)
     by_count = np.argsort(counts, kind="stable")
     rare = np.cumsum(counts[by_count]) <= few * (total >= 20)
     common = np.sort(values[by_count[~rare]])
-    if len(common) < 3 or not (usual := _spanning(common)).levels:
+    if len(common) < 3 or not (usual := spanning(common)).levels:
         return whole
     if whole.levels and whole.high - whole.low <= 2 * (usual.high - usual.low):
         return whole
     return usual
+
+
+def unrated_code(values: np.ndarray, counts: np.ndarray) -> float | None:
+    """An end value of these sorted distinct ratings that seems to stand for "not rated".
+
+    A gap sets it apart, like -1 or 99 beside 1 to 5; or it is 0 or -1 and far more common than the
+    ratings next to it, though those are the rare end of the scale.
+    """
+    if len(values) < 3 or counts.sum() < 20:
+        return None
+    for own, count in ((values, counts), (values[::-1], counts[::-1])):
+        gaps, coded = np.abs(np.diff(own)), own[0] in (-1, 0, 9, 99)
+        for n in range(
+            min(3, max(len(own) - 3, 1))
+        ):  # several codes may lie together, as 98 and 99 do
+            span, rest = abs(own[-1] - own[n + 1]), gaps[n + 1 :]
+            least = 1.5 * span if n and own[n] != -1 else span / 20
+            wide = gaps[n] >= max(1.99 * rest[0], 1.99 * np.median(rest), least)
+            # In a thin tail a level may be unused by chance.
+            if wide and (count[: n + 1].sum() >= 8 or count[n + 1] >= 20 or (coded and not n)):
+                return float(own[0])
+    rest, step = counts[1:], max(values[1] - values[0], (values[-1] - values[0]) / 10)
+    near, far = rest[values[1:] <= values[0] + step], rest[values[1:] > values[-1] - 5 * step]
+    spike = counts[0] >= max(5 * near.sum(), counts.sum() / 20, 8) and far.sum() > 5 * near.sum()
+    return float(values[0]) if spike and values[0] in (-1, 0) and len(rest) > 3 else None
 
 
 def implausible(scale: Scale, values: np.ndarray) -> float | None:
@@ -106,7 +131,8 @@ def implausible(scale: Scale, values: np.ndarray) -> float | None:
     return least if max(-scale.low, scale.high) >= least else None
 
 
-def _spanning(values: np.ndarray) -> Scale:
+def spanning(values: np.ndarray) -> Scale:
+    """The coarsest scale that holds these sorted distinct values."""
     # Through text, so that float32's 0.1 becomes 0.1.
     low, high = float(str(values[0])), float(str(values[-1]))
     grids = (Scale(low, high, n) for n in range(len(values), MAX_INFERRED_LEVELS + 1))

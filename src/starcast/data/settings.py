@@ -2,6 +2,7 @@
 
 import codecs
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from starcast.errors import StarcastError, require, require_at_least
@@ -30,6 +31,8 @@ class DataSettings:
     last_n: int
     seed: int
     scale: list[float] | None
+    missing: list[Any]
+    partial_tables: bool
     delimiter: str | None
     encoding: str | None
     columns: Columns
@@ -50,6 +53,12 @@ class DataSettings:
             self.delimiter in (None, "::") or len(str(self.delimiter).encode()) == 1,
             f"data.delimiter must be one character, 'tab' or '::', not {self.delimiter!r}",
         )
+
+    @property
+    def files(self) -> list[Path]:
+        """What the user gave to be read."""
+        paths = (self.path, self.test_path, self.items, self.users)
+        return [Path(path).expanduser() for path in paths if path]
 
     def require_foldable(self, folds: int) -> None:
         require(folds > 1, f"folds must be at least 2, not {folds}")

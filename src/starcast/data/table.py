@@ -1,13 +1,14 @@
 """The columns of a file or DataFrame, with the line each row came from."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from starcast.data.columns import NUMBER
+from starcast.data.columns import NUMBER, listed
 from starcast.errors import StarcastError, require
 
 
@@ -22,6 +23,24 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.columns[0])
+
+    def part(self, *spans: slice) -> "Table":
+        """Some of the rows, to judge the columns by."""
+        columns = [
+            pa.chunked_array([_plain(cells[span]).combine_chunks() for span in spans])
+            for cells in self.columns
+        ]
+        return replace(self, columns=columns, first_line=None)
+
+    def label(self, column: int) -> str:
+        """A column's name or number, for a message."""
+        return repr(self.header[column]) if self.header else f"column {column + 1}"
+
+    def unused(self, used: Collection[int | None]) -> str:
+        """The end of a note on how the table was read."""
+        left = [n for n in range(len(self.columns)) if n not in used]
+        names = [self.header[n] if self.header else n + 1 for n in left]
+        return f"; left unused column{'s' * (len(left) > 1)} {listed(names)}" * bool(left)
 
     def text(self, column: int) -> tuple[np.ndarray, pa.Array]:
         """Each row's code and the trimmed text of each code. A missing cell is ""."""
@@ -77,8 +96,8 @@ def _newlines(cells: pa.ChunkedArray) -> int:
 
 
 def _coded(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
-    if pa.types.is_list(cells.type) or pa.types.is_large_list(cells.type):
-        cells = pc.binary_join(cells.cast(pa.list_(pa.string())), "|")
+    if pa.types.is_nested(cells.type):  # as it would be saved in a CSV file
+        cells = pa.chunked_array([[str(c or "") for c in cells.to_pylist()]], pa.string())
     encoded = pc.dictionary_encode(cells, null_encoding="encode").combine_chunks()
     return encoded.indices.to_numpy(), encoded.dictionary
 
@@ -116,11 +135,19 @@ def from_arrow(name: str, table: pa.Table) -> Table:
     return Table(name, [_plain(cells) for cells in table.columns], table.column_names)
 
 
+def with_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """A frame whose named index levels are columns too, after its own."""
+    levels = [name for name in frame.index.names if name is not None and name not in frame]
+    return frame.assign(**{str(n): frame.index.get_level_values(n) for n in levels})
+
+
 def from_frame(frame: pd.DataFrame) -> Table:
     """Wrap a DataFrame. A column of mixed Python objects becomes text, so 196 is "196"."""
+    frame = with_index(frame)
     require(frame.shape[1], "the DataFrame has no columns")
     series = (
         cells.astype("string") if cells.dtype == object else cells for _, cells in frame.items()
     )
     columns = [_plain(pa.table({"": pa.array(cells)})[0]) for cells in series]
-    return Table("the DataFrame", columns, [str(name) for name in frame.columns])
+    numbered = frame.columns.equals(pd.RangeIndex(frame.shape[1]))
+    return Table("the DataFrame", columns, None if numbered else [str(n) for n in frame.columns])

@@ -1,6 +1,6 @@
-"""Text cells as ids, numbers and times."""
+"""Text cells as ids and numbers."""
 
-import warnings
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,20 +9,47 @@ import pyarrow.compute as pc
 
 from starcast.data.arrays import gather
 from starcast.data.table import Table
-from starcast.errors import require
 
 MISSING = ["", "na", "n/a", "nan", "null", "none"]
-_SPREADSHEET_1970 = 25_569
-_LATEST_SECONDS = 1e11  # the year 5138: anything larger counts in a finer unit
+_WHOLE = r"^(-?(?:0|[1-9]\d*))(?:\.0+)?$"
 
 
 def index_of(ids: pa.Array, vocabulary: pa.Array) -> np.ndarray:
-    """Each id's index; an unknown id gets `len(vocabulary)`."""
+    """Each id's index; an unknown id gets `len(vocabulary)`.
+
+    76.0 is 76, and the other way round: a data frame writes whole numbers so beside an empty cell.
+    """
+    index = _exact_index(ids, vocabulary)
+    for spelling in (r"\1", r"\1.0"):
+        if len(rows := np.flatnonzero(index == len(vocabulary))):
+            index, other = (
+                index.copy(),
+                pc.replace_substring_regex(ids.take(rows), _WHOLE, spelling),
+            )
+            index[rows] = _exact_index(other, vocabulary)
+    return index
+
+
+def _exact_index(ids: pa.Array, vocabulary: pa.Array) -> np.ndarray:
     if len(ids) * 8 < len(vocabulary):  # then hashing the vocabulary would be most of the work
         rows = pc.indices_nonzero(pc.is_in(vocabulary, ids)).to_numpy().astype(np.int32)
         found = pc.index_in(ids, vocabulary.take(rows)).fill_null(len(rows)).to_numpy()
         return np.append(rows, np.int32(len(vocabulary)))[found]
     return pc.index_in(ids, vocabulary).fill_null(len(vocabulary)).to_numpy()
+
+
+def among(ids: pa.Array, vocabulary: pa.Array) -> np.ndarray:
+    """Which ids are known."""
+    return index_of(ids, vocabulary) < len(vocabulary)
+
+
+def distinct_ids(ids: pa.Array) -> pa.Array:
+    """In the order of their first use, with 76 standing for 76.0 where both occur."""
+    ids = pc.unique(ids)
+    pointed = ids.filter(pc.match_substring(ids, ".0"))
+    plain = pc.replace_substring_regex(pointed, _WHOLE, r"\1")
+    twins = pointed.filter(pc.and_(pc.not_equal(plain, pointed), pc.is_in(plain, ids)))
+    return ids.filter(pc.invert(pc.is_in(ids, twins))) if len(twins) else ids
 
 
 def is_missing(values: pa.Array) -> np.ndarray:
@@ -37,65 +64,12 @@ def to_numbers(values: pa.Array) -> np.ndarray:
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
-def read_ratings(table: Table, column: int) -> np.ndarray:
-    """A column as float32, NaN where the cell is empty."""
+def read_ratings(table: Table, column: int, missing: Sequence[float | str] = ()) -> np.ndarray:
+    """A column as float32, NaN where the cell is empty or holds a `missing` code."""
     codes, values = table.text(column)
-    numbers = to_numbers(values)
-    bad = ~(np.abs(numbers) < 1e30) & ~is_missing(values)
+    numbers, listed = to_numbers(values), pa.array([str(code) for code in missing], pa.string())
+    coded = np.isin(numbers, to_numbers(listed)) | (index_of(values, listed) < len(listed))
+    bad = ~(np.abs(numbers) < 1e30) & ~is_missing(values) & ~coded
     if bad.any():
-        table.refuse(bad[codes], column, "is not a rating")
-    return gather(numbers.astype(np.float32), codes)
-
-
-def read_times(table: Table, column: int) -> np.ndarray:
-    """A column of epoch times or dates as float64 seconds, NaN where the cell is empty."""
-    try:
-        seconds, row = np.empty(len(table)), 0
-        for chunk in table.columns[column].chunks:
-            numbers = chunk.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-            seconds[row : (row := row + len(chunk))] = numbers
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        codes, values = table.text(column)
-        seconds, missing = to_numbers(values), is_missing(values)
-        if np.isnan(seconds[~missing]).sum() * 2 > (~missing).sum():
-            seconds = _dates(table.name, values.to_pandas().mask(missing))
-        bad = np.isnan(seconds) & ~missing
-        table.refuse(bad[codes], column, "is not a time (data.columns.time=false ignores them)")
-        seconds = gather(seconds, codes)
-    table.refuse(np.isinf(seconds), column, "is not a time")
-    if table.header and "date" in table.header[column].lower():
-        seconds = _numbered_days(table.name, seconds)
-    while np.fmax.reduce(seconds, initial=0) > _LATEST_SECONDS:
-        seconds /= 1000
-    table.refuse(seconds < -_LATEST_SECONDS, column, "is not a time")
-    return seconds
-
-
-def _numbered_days(name: str, numbers: np.ndarray) -> np.ndarray:
-    """In a column of dates, 45325 is a spreadsheet's day count and 20240203 is a day."""
-    low, high = np.fmin.reduce(numbers, initial=np.inf), np.fmax.reduce(numbers, initial=-np.inf)
-    if 20_000 < low <= high < 80_000:
-        return (numbers - _SPREADSHEET_1970) * 86_400
-    if 19_000_000 < low <= high < 21_000_000:
-        return _dates(name, pd.Series(numbers.round()).astype("Int64").astype("string"))
-    return numbers
-
-
-def _dates(name: str, text: pd.Series) -> np.ndarray:
-    def parse(**how: object) -> np.ndarray:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            dates = pd.to_datetime(text, errors="coerce", utc=True, **how)
-        dates = dates.where(dates.dt.year.between(1700, 2200))
-        return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
-
-    iso = parse(format="ISO8601")
-    if not np.isnan(iso).all():
-        return iso
-    best, other = sorted((parse(), parse(dayfirst=True)), key=lambda s: np.isnan(s).sum())
-    differ = np.abs(best - other) > 0
-    require(
-        np.isnan(best).sum() < np.isnan(other).sum() or not differ.any(),
-        f"{name}: {text.iloc[differ.argmax()]!r} could be day first or month first; "
-        "write dates as 2024-01-31, or set data.columns.time=false",
-    )
-    return best
+        table.refuse(bad[codes], column, 'is not a rating (data.missing lists codes for "none")')
+    return gather(np.where(coded, np.nan, numbers).astype(np.float32), codes)

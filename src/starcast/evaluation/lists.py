@@ -3,7 +3,7 @@
 import numpy as np
 
 from starcast.data.ratings import Ratings
-from starcast.inference.ranking import Exclusion, order_by, top
+from starcast.inference.ranking import Exclusion, top
 from starcast.inference.trained import Trained
 
 LENGTH = 10
@@ -29,9 +29,9 @@ def list_metrics(trained: Trained, ratings: Ratings, fitted: list[Exclusion]) ->
     gain = 1 / np.log2(np.arange(LENGTH) + 2)
     metrics: dict[str, float] = {}
     allowed = np.ones(len(catalogue.items), bool)
-    excluded = [Exclusion(lists, rows[users]) for lists, rows in fitted]
+    excluded = [own._replace(rows=own.rows[users]) for own in fitted]
     for prefix, by in (("test", "watch"), ("popular", "popularity")):
-        item = top(order_by(by, trained), users, LENGTH, allowed, excluded).item
+        item = top(trained, by, users, LENGTH, allowed, excluded).item
         hit = np.isin(users[:, None] << 32 | item, known)
         ideal = gain.cumsum()[relevant.clip(max=LENGTH) - 1]
         metrics |= {

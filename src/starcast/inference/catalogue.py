@@ -9,9 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from starcast.data.arrays import gather, tally
+from starcast.data.columns import Dialect
+from starcast.data.genres import genre_key
 from starcast.data.ratings import Dataset, Ratings
-from starcast.data.values import index_of
-from starcast.errors import StarcastError, require
+from starcast.errors import require
 from starcast.inference.titles import Titles
 
 
@@ -26,6 +27,7 @@ class Catalogue:
     items: pa.Table
     years: list[int]
     genres: list[str]
+    dialect: Dialect
 
     @classmethod
     def of(cls, dataset: Dataset) -> "Catalogue":
@@ -39,7 +41,7 @@ class Catalogue:
         }
         users = counted(dataset.user_ids, train.user)
         table = counted(dataset.item_ids, train.item, **described)
-        return cls(users, table, items.years, items.genre_names)
+        return cls(users, table, items.years, items.genre_names, dataset.dialect)
 
     @cached_property
     def ids(self) -> tuple[pa.Array, pa.Array]:
@@ -67,38 +69,19 @@ class Catalogue:
     def titles(self) -> Titles:
         return Titles(*(self.items[name].to_pylist() for name in ("title", "year", "ratings")))
 
-    def find(self, names: pa.Array) -> np.ndarray:
-        """The index of each item, named by its id or else its title."""
-        index = index_of(names, self.ids[1]).copy()
-        for n in np.flatnonzero(index == len(self.items)):
-            name = names[n].as_py()
-            # A bare number that is no id is a wrong id far more often than a film like "1984".
-            if not name.isdigit() and len(rows := self.titles.match(name)) == 1:
-                index[n] = rows[0]
-        return index
-
-    def item(self, name: str) -> int:
-        """Like `find` for one item, which has to be there."""
-        index = int(self.find(pa.array([name]))[0])
-        if index == len(self.items):
-            rows = self.titles.match(name) or self.titles.resembling(name)
-            close = self.items.take(pa.array(rows[:5], pa.int64())).to_pylist()
-            options = " or ".join(f"{row['title']!r} (id {row['id']})" for row in close)
-            require(not close, f"{name!r} names no single item; did you mean {options}?")
-            raise StarcastError(
-                f"there is no item {name!r}; ids look like {self.ids[1][0].as_py()!r}"
-            )
-        return index
+    @cached_property
+    def titled(self) -> bool:
+        return bool(pc.any(pc.not_equal(self.items["title"], "")).as_py())
 
     def having(self, genres: Sequence[str], first: int | None, last: int | None) -> np.ndarray:
         """Which items have any of these genres, and a year in this range. None is no limit."""
         chosen = np.ones(len(self.items), dtype=bool)
         if genres:
-            known = {name.casefold() for name in self.genres}
+            known = {genre_key(name) for name in self.genres}
             for name in genres:
                 listed = ", ".join(self.genres) or "none"
-                require(name.casefold() in known, f"no genre {name!r}; the model has {listed}")
-            wanted = [g for g in self.genres if g.casefold() in map(str.casefold, genres)]
+                require(genre_key(name) in known, f"no genre {name!r}; the model has {listed}")
+            wanted = [g for g in self.genres if genre_key(g) in map(genre_key, genres)]
             column = self.items["genres"].combine_chunks()
             hits = pc.is_in(pc.list_flatten(column), pa.array(wanted))
             chosen[:] = False

@@ -3,21 +3,31 @@
 import json
 import pickle
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import safetensors
 import torch
 
+from starcast.data.arrays import tally
 from starcast.data.history import History
 from starcast.data.ratings import Dataset
 from starcast.errors import StarcastError, require
 from starcast.files import replacing
+from starcast.folders import HISTORY
 from starcast.inference.catalogue import Catalogue
-from starcast.inference.description import describe, rebuild, require_readable, section
-from starcast.inference.store import HISTORY, read_history, reading, write_history
+from starcast.inference.description import (
+    catalogue_of,
+    describe,
+    migrate_state,
+    rebuild,
+    require_readable,
+    section,
+)
+from starcast.inference.store import checksum, read_history, reading, write_history
 from starcast.inference.trained import Trained
 from starcast.models.model import RatingModel
 
@@ -37,10 +47,10 @@ def origin(model: RatingModel, dataset: Dataset) -> dict[str, Any]:
 
 def write_context(folder: Path, dataset: Dataset, catalogue: Catalogue) -> None:
     """Titles and histories, which are too large to repeat in every checkpoint."""
-    with replacing(folder / ITEMS) as draft:
-        pq.write_table(catalogue.items, draft)
-    with replacing(folder / HISTORY) as draft:
-        write_history(draft, History.of(dataset), fingerprint=dataset.fingerprint)
+    with replacing(folder / ITEMS) as items, replacing(folder / HISTORY) as draft:
+        pq.write_table(catalogue.items, items)
+        sums = {"fingerprint": dataset.fingerprint, "items": str(checksum(items))}
+        write_history(draft, History.of(dataset), **sums)
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
@@ -49,10 +59,14 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     try:
         with zipfile.ZipFile(path) as archive:
             require(archive.testzip() is None, problem)
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except (zipfile.BadZipFile, RuntimeError, EOFError, ValueError, pickle.PickleError) as error:
         raise StarcastError(problem) from error
     require_readable(checkpoint.get("description") if isinstance(checkpoint, dict) else None, path)
+    with reading(path):
+        best = [own.get("state") for own in checkpoint.get("callbacks", {}).values()]
+        for state in filter(None, [checkpoint["state_dict"], *best]):
+            migrate_state(checkpoint["description"], state, "model.")
     return checkpoint
 
 
@@ -67,17 +81,33 @@ def load_checkpoint(path: Path) -> Trained:
             pa.table({name: pa.array(cells, kinds.get(name)) for name, cells in ids[side].items()})
             for side in ("users", "items")
         )
-    items, history = items.add_column(2, "title", pa.repeat("", len(items))), None
-    if _fingerprint(path.parent / HISTORY) == checkpoint["fingerprint"]:
-        history = read_history(path.parent / HISTORY)
-        with reading(path.parent / ITEMS):
-            items = pq.ParquetFile(path.parent / ITEMS).read()
-    catalogue = Catalogue(users, items, description["years"], description["genres"])
-    return Trained.finish(model, catalogue, history, torch.device("cpu"))
+    catalogue = catalogue_of(
+        description, users, items.add_column(2, "title", pa.repeat("", len(items)))
+    )
+    history, facts = None, dict[str, str]()
+    if (path.parent / HISTORY).exists():
+        history, facts = read_history(path.parent / HISTORY)
+    if not history or facts.get("fingerprint") != checkpoint["fingerprint"]:
+        return Trained.finish(model, catalogue, None, torch.device("cpu"))
+    with reading(file := path.parent / HISTORY):
+        require(_agrees(history, catalogue), f"{file} is damaged")
+    with reading(file := path.parent / ITEMS):
+        require(facts.get("items") in (None, str(checksum(file))), f"{file} is damaged")
+        (titled := pq.ParquetFile(file).read()).validate(full=True)
+        require(titled.drop_columns("title").to_pydict() == ids["items"], f"{file} is damaged")
+    return Trained.finish(model, replace(catalogue, items=titled), history, torch.device("cpu"))
 
 
-def _fingerprint(history: Path) -> str | None:
-    if not history.exists():
-        return None
-    with reading(history), safetensors.safe_open(history, "pt") as file:
-        return (file.metadata() or {}).get("fingerprint")
+def _agrees(history: History, catalogue: Catalogue) -> bool:
+    """Format 1 has no checksum for this file, but the checkpoint knows every row's count."""
+    (users, items), fitted, held = catalogue.row_counts, history.fitted, history.held_out
+    return (
+        np.array_equal(fitted.counts, np.pad(users, (0, len(history.strangers))))
+        and all(
+            0 <= own.members.min(initial=0) <= own.members.max(initial=0) < len(items)
+            for own in (fitted, held)
+        )
+        and np.array_equal(tally(fitted.members, len(items)), items)
+        and (held.starts[0], held.starts[-1]) == (0, len(held.members))
+        and held.counts.min() >= 0
+    )

@@ -5,8 +5,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import pyarrow as pa
+import torch
 from torch import Tensor, nn
 
+from starcast.data.columns import Dialect
 from starcast.data.scale import Scale
 from starcast.errors import StarcastError, require
 from starcast.inference.catalogue import Catalogue
@@ -15,7 +18,7 @@ from starcast.models.heads import GaussianHead, Head, OrdinalHead
 from starcast.models.model import RatingModel
 from starcast.models.neighbours import Neighbours
 
-FORMAT = 1
+FORMAT = 2
 SCORERS: dict[str, Any] = {"factorization": Factorization, "neighbours": Neighbours}
 # Makes a user's own scorer, given the numbers of user rows and item rows.
 ScorerFactory: TypeAlias = Callable[[int, int], nn.Module]
@@ -32,6 +35,7 @@ def describe(model: RatingModel, catalogue: Catalogue) -> dict[str, Any]:
         "scale": asdict(model.head.scale),
         "years": catalogue.years,
         "genres": catalogue.genres,
+        "dialect": asdict(catalogue.dialect),
     }
 
 
@@ -39,7 +43,18 @@ def require_readable(description: Any, path: Path) -> None:
     """Refuse what Starcast did not write, or a later Starcast did."""
     version = description.get("starcast_format") if isinstance(description, dict) else None
     require(isinstance(version, int), f"{path} was not written by Starcast")
-    require(version == FORMAT, f"{path} has format {version}, not {FORMAT}; upgrade Starcast")
+    require(version in range(1, FORMAT + 1), f"{path} has format {version}; upgrade Starcast")
+
+
+def catalogue_of(description: dict[str, Any], users: pa.Table, items: pa.Table) -> Catalogue:
+    dialect = Dialect(**description.get("dialect", {}))  # format 1 has none
+    return Catalogue(users, items, description["years"], description["genres"], dialect)
+
+
+def migrate_state(description: dict[str, Any], state: dict[str, Tensor], prefix: str = "") -> None:
+    """Bring the tensors of an earlier format up to date."""
+    if description["starcast_format"] == 1 and description["head"] == "ordinal":
+        state[f"{prefix}head.noise"] = torch.tensor(1.0)
 
 
 def section(state: dict[str, Tensor], name: str) -> dict[str, Tensor]:

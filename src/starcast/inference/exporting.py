@@ -3,7 +3,6 @@
 import json
 import logging
 import warnings
-from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,34 +13,35 @@ from torch.nn.functional import pad
 
 from starcast.errors import require
 from starcast.files import replacing, require_free
+from starcast.folders import require_unclaimed
 from starcast.inference.checkpoint import load_checkpoint
 from starcast.inference.description import describe
+from starcast.inference.privacy import without_history, without_users
 from starcast.inference.store import load_model, save_model
 from starcast.inference.trained import Trained
 from starcast.messages import silenced
-from starcast.models.heads import GaussianHead
+from starcast.models.heads import GaussianHead, OrdinalHead
 from starcast.models.model import Batch, RatingModel
-from starcast.models.neighbours import Neighbours
 
 log = logging.getLogger("starcast")
 FORMATS = ("model", "onnx", "parquet")
 
 
-def export(source: Path, folder: Path, form: str, with_history: bool) -> None:
+def export(source: Path, folder: Path, form: str, with_history: bool, items_only: bool) -> None:
     """`source` is a checkpoint, a run or a model folder. `folder` must be new or empty."""
     require(form in FORMATS, f"the format must be one of {', '.join(FORMATS)}, not {form!r}")
+    require(not (with_history and items_only), "--items-only leaves no user to have a history")
     require_free(folder)
+    require_unclaimed(folder)
     cpu = torch.device("cpu")
     trained = load_checkpoint(source) if source.is_file() else load_model(source, cpu)
     if source.is_file() and not trained.history:
         log.warning(f"{source} is away from its run: no titles, and lists go by popularity")
     require(trained.history or not with_history, f"{source} has no history to include")
+    if items_only:
+        trained = without_users(trained)
     if form == "model":
-        require(
-            with_history or not isinstance(trained.model.scorer, Neighbours),
-            "model=neighbours consists of its training ratings: add --with-history to export them",
-        )
-        save_model(folder, trained if with_history else replace(trained, history=None))
+        save_model(folder, trained if with_history else without_history(trained))
         return
     trained.factorization(f"the {form} format")
     with replacing(folder) as draft:
@@ -99,14 +99,18 @@ def _id_tables(trained: Trained) -> dict[str, pa.Table]:
 
 def _parameters(trained: Trained) -> dict[str, pa.Table]:
     scorer, catalogue = trained.factorization("Parquet"), trained.catalogue
-    plain, tables = scorer.timeless(), _id_tables(trained)
+    plain, tables, head = scorer.timeless(), _id_tables(trained), trained.model.head
     for side in ("user", "item"):
         columns = {"bias": getattr(plain, f"{side}_bias")}
         if side == "item":
             columns["own_bias"] = scorer.item_bias
         if plain.uncertainty:
             columns |= {n: getattr(plain.uncertainty, f"{side}_{n}") for n in ("noise", "doubt")}
-        wide = {"cutpoint": getattr(trained.model.head, f"{side}_cutpoints", None)}
+        elif isinstance(head, OrdinalHead) and head.noise != 1:
+            noise = head.noise.square() if side == "user" else 1
+            columns["noise"] = torch.ones_like(columns["bias"]) * noise
+            columns["doubt"] = torch.zeros_like(columns["bias"])
+        wide = {"cutpoint": getattr(head, f"{side}_cutpoints", None)}
         for name, table in (wide | {"factor": getattr(plain, f"{side}_factors")}).items():
             if table is not None:
                 columns |= {f"{name}_{n + 1}": column for n, column in enumerate(table.T)}

@@ -1,30 +1,33 @@
 """New users from their ratings, with the items held fixed.
 
 A user's factors and bias are the mode of a normal prior times the head's likelihood. The prior is
-learned from the model's own users, so it suits whichever solver trained them.
+learned from the model's own users, so it suits whichever solver trained them. A user whom
+the model knows starts from their fitted values, held there by the weight of their earlier ratings.
 """
 
 from dataclasses import replace
-from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
 from starcast.data.history import History, Lists
-from starcast.data.ratings import Ratings
-from starcast.inference.catalogue import counted
-from starcast.inference.trained import Trained
+from starcast.data.values import index_of
+from starcast.inference.newcomers import NewRatings
+from starcast.inference.trained import Trained, UserPrior
 from starcast.models.factorization import Factorization
 from starcast.models.heads import GaussianHead, Head, OrdinalHead, Score
-from starcast.models.model import Batch, RatingModel, altered
-from starcast.models.time_terms import Drift, Mood
+from starcast.models.model import Batch, RatingModel, altered, user_tables
+from starcast.models.time_terms import Mood
+from starcast.models.watching import Watching
 
 PRIOR_USERS = 20_000  # at most so many teach the prior
 RIDGE = 1.0
 WIDENING = 2.5  # fitted users lie closer to the prior's mean than their true values do
+STAND_INS = 256
 NEWTON_STEPS = 3
 NUDGE = 0.1  # of the score, for differences of the loss
 LEVEL_RATINGS = 15.0  # imagined at each level, to steady a user's own cutpoints
@@ -36,109 +39,150 @@ def _features(watched: Tensor, counts: Tensor) -> Tensor:
     return torch.cat([watched[:, :-1] / counts.sqrt(), counts.log(), torch.ones_like(counts)], 1)
 
 
-class Folding:
-    """The prior: (factors, bias) = features @ slopes + root @ z, with z standard normal."""
+def learn_prior(trained: Trained) -> UserPrior:
+    scorer = trained.factorization("folding users in")
+    counts = torch.from_numpy(trained.catalogue.row_counts[0]).to(trained.device)
+    rows = counts.nonzero()[:, 0]
+    rows = rows[:: -(-len(rows) // PRIOR_USERS)]
+    counts = counts[rows]
+    doubt = scorer.uncertainty.user_doubt[rows] if scorer.uncertainty else counts
+    known = [scorer.user_factors[rows], scorer.user_bias[rows], (doubt + 1e-6).log()]
+    targets = torch.column_stack(known).double()
 
+    features = _features(trained.watching.user_factors[rows], counts).double()
+    weight = counts.double()[:, None] / counts.sum()
+    gram, rarity = features.T @ (features * weight), weight.square().sum()
+    gram.diagonal()[:-2] += RIDGE * rarity * gram.diagonal()[:-2].sum() + 1e-12
+    gram.diagonal()[-2] += rarity
+    slopes = torch.linalg.solve(gram, features.T @ (targets * weight))
+    rest = (targets - features @ slopes)[:, :-1]
+    spread, axes = torch.linalg.eigh(WIDENING * rest.T @ (rest * weight))
+    return UserPrior(slopes.float(), (axes * spread.clamp(min=0).sqrt()).float())
+
+
+class _Past(NamedTuple):
+    """What the model has already learned from each user: the ratings that are not given again."""
+
+    items: Lists  # as far as the model holds them
+    counts: np.ndarray
+    share: np.ndarray  # of all that it learned from the user
+
+
+class Folding:
     def __init__(self, trained: Trained) -> None:
         self.trained, self.scorer = trained, trained.factorization("folding users in")
-        scorer, counts = self.scorer, torch.from_numpy(trained.catalogue.row_counts[0])
-        rows = counts.nonzero()[:, 0].to(trained.device)
-        rows = rows[:: -(-len(rows) // PRIOR_USERS)]
-        counts = counts.to(trained.device)[rows]
-        doubt = scorer.uncertainty.user_doubt[rows] if scorer.uncertainty else counts
-        known = [scorer.user_factors[rows], scorer.user_bias[rows], (doubt + 1e-6).log()]
-        targets = torch.column_stack(known).double()
+        self.slopes, self.root = trained.prior or learn_prior(trained)
+        self.items = pad(self.scorer.item_factors, (0, 1), value=1) @ self.root
 
-        features = _features(trained.watching.user_factors[rows], counts).double()
-        weight = counts.double()[:, None] / counts.sum()
-        gram, rarity = features.T @ (features * weight), weight.square().sum()
-        gram.diagonal()[:-2] += RIDGE * rarity * gram.diagonal()[:-2].sum() + 1e-12
-        gram.diagonal()[-2] += rarity
-        slopes = torch.linalg.solve(gram, features.T @ (targets * weight))
-        rest = (targets - features @ slopes)[:, :-1]
-        spread, axes = torch.linalg.eigh(WIDENING * rest.T @ (rest * weight))
-        self.slopes, self.root = slopes.float(), (axes * spread.clamp(min=0).sqrt()).float()
-        self.items = pad(scorer.item_factors, (0, 1), value=1) @ self.root
+    def fold_in(self, new: NewRatings) -> Trained:
+        """A model of these users alone. One whom the model knows keeps what it knows of them."""
+        trained, catalogue, history = self.trained, self.trained.catalogue, self.trained.history
+        ratings, rows = new.ratings[np.argsort(new.ratings.user, kind="stable")], len(new.ids) + 1
+        old = np.full(rows, len(catalogue.users))
+        given = Lists.of(ratings.user, ratings.item, rows)
+        fitted = held_out = Lists.empty(rows)
+        if new.named:
+            old[:-1] = index_of(new.ids, catalogue.ids[0])
+            if history:
+                own = np.append(history.rows(new.ids, old[:-1]), old[-1])
+                fitted, held_out = history.fitted[own], history.held_out[own]
 
-    def fold_in(self, ids: pa.Array, ratings: Ratings) -> Trained:
-        """A model of these users alone. The rated items must be known."""
-        trained, ratings = self.trained, ratings[np.argsort(ratings.user, kind="stable")]
-        rated = Lists.of(ratings.user, ratings.item, len(ids) + 1)
-        watching, batch = trained.watching.for_users(rated), Batch.of(ratings, trained.device)
-        counts = torch.from_numpy(rated.counts).to(trained.device)
-        model = self._of_unknown_users(len(counts), batch)
+        before, rated = catalogue.row_counts[0][old], fitted | given
+        unlisted = before - fitted.counts
+        kept = rated.counts + unlisted - given.counts
+        watched = trained.watch_factors(old, rated, unlisted)
+        counts = torch.from_numpy(rated.counts + unlisted).to(trained.device)
+        batch = Batch.of(ratings, trained.device)
+        model = self._of_users(torch.from_numpy(old).to(trained.device), batch)
         if batch.size:
-            prior = _features(watching.user_factors, counts) @ self.slopes
-            self._fit(model, batch, prior, counts > 0, rated.starts.tolist())
-        nothing = Lists(np.zeros_like(rated.starts), rated.members[:0])
-        catalogue = replace(trained.catalogue, users=counted(ids, ratings.user))
-        return Trained(model, watching, catalogue, History(rated, nothing, ids[:0]), trained.device)
+            past = _Past(fitted, kept, kept / before.clip(min=1))
+            self._fit(model, batch, _features(watched, counts) @ self.slopes, given, past)
+        users = pa.table({"id": new.ids, "ratings": counts[:-1].cpu().numpy()})
+        return Trained(
+            model,
+            Watching(watched, trained.watching.item_factors, trained.watching.evidence),
+            replace(catalogue, users=users),
+            History(rated, held_out | new.seen, new.ids[:0]),
+            trained.device,
+            UserPrior(self.slopes, self.root),
+        )
 
-    def _of_unknown_users(self, rows: int, batch: Batch) -> RatingModel:
-        """The model with `rows` copies of the unknown user, and moods of zero for this batch."""
-
-        def unknown(module: nn.Module) -> dict[str, Tensor]:
-            own = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
-            tables = {name: table[-1:] for name, table in own if name.startswith("user_")}
-            return {name: table.repeat_interleave(rows, 0) for name, table in tables.items()}
-
-        old, head = self.scorer, self.trained.model.head
-        drifts = nn.ModuleDict({side: d for side, d in old.drifts.items() if side == "item"})
-        if "user" in old.drifts:
-            drifts["user"] = Drift(rows).to(batch.user.device)
-        moods = nn.ModuleList()
-        for mood in old.moods:
+    def _of_users(self, rows: Tensor, batch: Batch) -> RatingModel:
+        """The model of these rows, with moods of zero for this batch."""
+        scorer, head = self.scorer.of_users(rows), self.trained.model.head
+        for mood in self.scorer.moods:
             assert isinstance(mood, Mood)
             keys = mood.key(batch.user, batch.time) if batch.time is not None else mood.keys[:0]
-            keys = pad(keys, (0, 1), value=rows << 32).unique()  # a mood needs at least one key
-            moods.append(altered(mood, keys=keys, effect=mood.effect.new_zeros(len(keys))))
-        scorer = altered(old, drifts=drifts, moods=moods, **unknown(old))
-        if old.uncertainty:
-            scorer.uncertainty = altered(old.uncertainty, **unknown(old.uncertainty))
-        return RatingModel(scorer, altered(head, **unknown(head)))
+            keys = pad(keys, (0, 1), value=len(rows) << 32).unique()  # a mood needs a key
+            scorer.moods.append(altered(mood, keys=keys, effect=mood.effect.new_zeros(len(keys))))
+        return RatingModel(scorer, altered(head, **user_tables(head, rows)))
+
+    def _precision(self, model: RatingModel, user: int, past: _Past) -> Tensor:
+        """The prior's, plus the information in the user's earlier ratings.
+
+        Their values are not stored, so the predicted ones stand in; and the most rated items stand
+        in where the model does not hold who rated what.
+        """
+        identity = torch.eye(len(self.root), device=self.root.device)
+        if not past.counts[user]:
+            return identity
+        items = past.items[np.array([user])].members
+        if not len(items):
+            items = np.argsort(-self.trained.catalogue.row_counts[1])[:STAND_INS]
+        item = torch.from_numpy(items).to(identity.device)
+        batch = Batch(torch.full_like(item, user), item, item, None)
+        score = model(batch)
+        batch = batch._replace(rating=model.head.predict(score, batch.user))
+        weight = _derivatives(model.head, score, batch)[1] * (past.counts[user] / len(items))
+        return identity.addmm(self.items[item].T * weight, self.items[item])
 
     def _fit(
-        self, model: RatingModel, batch: Batch, prior: Tensor, some: Tensor, starts: list[int]
+        self, model: RatingModel, batch: Batch, prior: Tensor, given: Lists, past: _Past
     ) -> None:
-        """Write the parameters of the users who have `some` ratings into the model."""
+        """Write the parameters of the users who were `given` ratings into the model."""
         scorer, head = model.scorer, model.head
         assert isinstance(scorer, Factorization)
-        scorer.user_factors[some], scorer.user_bias[some] = prior[some, :-2], prior[some, -2]
+        users = np.flatnonzero(given.counts).tolist()
+        fresh = torch.from_numpy((1 - past.share) * (given.counts > 0)).to(prior)
+        scorer.user_factors.lerp_(prior[:, :-2], fresh[:, None])
+        scorer.user_bias.lerp_(prior[:, -2], fresh)
         if scorer.uncertainty:
-            scorer.uncertainty.user_doubt[some] = 0
+            doubt = scorer.uncertainty.user_doubt
+            expected = doubt.lerp(prior[:, -1].exp().minimum(doubt[-1]), fresh)
+            doubt[users] = 0
         score, z = model(batch), prior.new_zeros(len(prior), len(self.root))
         moods = [] if batch.time is None else [m for m in scorer.moods if isinstance(m, Mood)]
-        windows = [mood.find(batch.user, batch.time)[0] for mood in moods]  # type: ignore[arg-type]
-        identity = torch.eye(len(self.root), device=z.device)
+        windows = [mood.find(batch.user, batch.time) for mood in moods]  # type: ignore[arg-type]
 
         for step in range(NEWTON_STEPS):
             if step == NEWTON_STEPS - 1 and isinstance(head, OrdinalHead):
-                _adapt_cutpoints(head, score, batch)
+                _adapt_cutpoints(head, score, batch, torch.from_numpy(past.counts).to(prior))
             pull, weight = _derivatives(head, score, batch)
-            for user, (first, last) in enumerate(pairwise(starts)):
-                if first == last:
-                    continue
-                rows = slice(first, last)
+            for user in users:
+                rows, known = (
+                    slice(*given.starts[user : user + 2]),
+                    self._precision(model, user, past),
+                )
                 design = self.items.index_select(0, batch.item[rows])
-                factor = torch.linalg.cholesky_ex(identity.addmm(design.T * weight[rows], design)).L
-                move = torch.cholesky_solve((pull[rows] @ design - z[user])[:, None], factor)[:, 0]
+                factor = torch.linalg.cholesky_ex(known.addmm(design.T * weight[rows], design)).L
+                slope = pull[rows] @ design - known @ z[user]
+                move = torch.cholesky_solve(slope[:, None], factor)[:, 0]
                 z[user] += move
                 score.mean[rows] += (change := design @ move)
                 pull[rows] -= weight[rows] * change
-            for mood, window in zip(moods, windows, strict=True):
+            for mood, (window, timed) in zip(moods, windows, strict=True):
                 variance = mood.variance * head.deviation(Score(z.new_ones(1))) ** 2
-                slope, curve = (window.bincount(v, len(mood.keys)) for v in (pull, weight))
+                slope, curve = (window.bincount(v * timed, len(mood.keys)) for v in (pull, weight))
                 move = (variance * slope - mood.effect) / (variance * curve + 1)
                 mood.effect += move
-                score.mean.add_(change := move[window])
+                score.mean.add_(change := move[window] * timed)
                 pull -= weight * change
 
         found = z @ self.root.T
         scorer.user_factors.add_(found[:, :-1])
         scorer.user_bias.add_(found[:, -1])
         if scorer.uncertainty:
-            doubt = scorer.uncertainty.user_doubt
-            doubt[some] = prior[some, -1].exp().minimum(doubt[-1])
+            doubt.copy_(expected)
 
 
 def _derivatives(head: Head, score: Score, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -155,14 +199,14 @@ def _derivatives(head: Head, score: Score, batch: Batch) -> tuple[Tensor, Tensor
     return slope, ((2 * at - below - above) / NUDGE**2).maximum(slope.abs() / 4)
 
 
-def _adapt_cutpoints(head: OrdinalHead, score: Score, batch: Batch) -> None:
+def _adapt_cutpoints(head: OrdinalHead, score: Score, batch: Batch, earlier: Tensor) -> None:
     """Widen each user's gaps for the levels they use more than expected, and narrow the rest."""
     cutpoints, levels = head.user_cutpoints, head.scale.levels
     if cutpoints is None:
         return
     expected = -head.exceedance(score, batch.user).diff()
     observed = one_hot(head.level(batch.rating), levels)[:, 1:-1].float()
-    start = cutpoints.new_full((len(cutpoints), levels - 2), LEVEL_RATINGS)
+    start = (LEVEL_RATINGS + earlier[:, None] / levels).expand(-1, levels - 2)
     used, due = (start.index_add(0, batch.user, counts) for counts in (observed, expected))
     moved = pad((cutpoints.diff() * used / due).cumsum(1), (1, 0))
     near = pad(used, (1, 0)) + pad(used, (0, 1))

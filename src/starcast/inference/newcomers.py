@@ -8,100 +8,113 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from starcast.data.columns import find, plain
-from starcast.data.features import year_in
+from starcast.data.columns import find, locate, plain
+from starcast.data.history import Lists
 from starcast.data.ratings import Ratings
-from starcast.data.reading import Source, table_of
-from starcast.data.rows import RawRows
+from starcast.data.reading import Source, member_of, table_of
+from starcast.data.roles import require_fitting
 from starcast.data.scale import Scale, stated_scale
 from starcast.data.table import Table
-from starcast.data.values import to_numbers
+from starcast.data.times import read_times
+from starcast.data.values import distinct_ids, index_of, read_ratings, to_numbers
 from starcast.errors import require
 from starcast.inference.catalogue import Catalogue
-from starcast.inference.sources import no_item_matches
+from starcast.inference.naming import item_column, named_items
+from starcast.inference.sources import listed_items
 
 NEW_USER = "new"
-_UNMATCHED = "\0"  # keeps a title like "300" from being taken for an id
 # A column that only one site's export has, and that site's scale.
-_SITES = {"letterboxduri": Scale(0.5, 5), "imdbrating": Scale(1, 10), "const": Scale(1, 10)}
+_SITES = {
+    "letterboxduri": Scale(0.5, 5),
+    "imdbrating": Scale(1, 10),
+    "const": Scale(1, 10),
+    "exclusiveshelf": Scale(1, 5),
+}
 
 
-class Newcomers(NamedTuple):
+class NewRatings(NamedTuple):
+    """`seen` lists each user's items that have no rating. Unless `named`, nobody's id is known."""
+
     ids: pa.Array
+    named: bool
     ratings: Ratings
+    seen: Lists
     unmatched: list[str]
 
 
-def read_newcomers(
+def read_new_ratings(
     source: Source, catalogue: Catalogue, own: Scale, stated: Sequence[float] | None, timed: bool
-) -> Newcomers:
+) -> NewRatings:
     """Ratings by item or by title, moved from the `stated` or recognised scale to the model's."""
-    table = table_of(source, 2)
+    table, ids = table_of(member_of(source, "ratings.csv") or source, 2), pa.array([NEW_USER])
     if not len(table):
         nothing = np.zeros(0, np.int32)
-        return Newcomers(
-            pa.array([NEW_USER]), Ratings(nothing, nothing, nothing.astype(np.float32)), []
-        )
-    header = table.header or _guess_header(table)
-    found = {
-        role: find(header, role) for role in ("user", "item", "title", "year", "rating", "time")
-    }
-    if found["item"] is None and found["title"] is None:
-        found["item"] = find(header, "id")
+        ratings = Ratings(nothing, nothing, nothing.astype(np.float32))
+        return NewRatings(ids, False, ratings, Lists.empty(2), [])
+    table, at = _columns(table, catalogue)
+    items = named_items(table, at.get("item"), catalogue)
+    sites = (_SITES.get(plain(name)) for name in table.header or [])
+    scale = stated_scale(stated, "the scale") if stated else next(filter(None, sites), own)
+    rating = _ratings(table, at["rating"], scale, [] if stated else catalogue.dialect.missing)
+
+    filled = pc.not_equal(items.label, "").to_numpy(zero_copy_only=False)
+    column = at.get("item", find(table.header or [], "title") or 0)
+    table.refuse(~filled & ~np.isnan(rating), column, "names no item")
+    user = np.zeros(len(table), np.int32)
+    if named := "user" in at and filled.any():
+        codes, names = table.text(at["user"])
+        blank = pc.equal(names, "").to_numpy(zero_copy_only=False)[codes]
+        table.refuse(blank & filled, at["user"], "is not a user id")
+        user = index_of(names, ids := distinct_ids(names.take(codes[filled])))[codes]
+
+    known = items.item < len(catalogue.items)
+    time = read_times(table, at["time"]) if timed and "time" in at else None
+    rows = Ratings(user, items.item, own.moved_from(scale, rating), time)[known]
+    unrated = rows[np.isnan(rows.rating)]
+    seen = Lists.of(unrated.user, unrated.item, len(ids) + 1)
+    if watched := member_of(source, "watched.csv"):
+        more = listed_items(table_of(watched, 1), "watched items", catalogue)
+        seen |= Lists.of(np.zeros_like(more), more, len(ids) + 1)
+    ratings = rows[~np.isnan(rows.rating)].latest()
+    return NewRatings(ids, bool(named), ratings, seen, items.unmatched(catalogue, table.name))
+
+
+def _columns(table: Table, catalogue: Catalogue) -> tuple[Table, dict[str, int]]:
+    """The table with a header, and its columns of user, item, rating and time."""
+    chosen = catalogue.dialect.choices(table.header, width := len(table.columns))
+    if table.header is None:
+        if not chosen and (names := _usual_header(table)):
+            return _columns(replace(table, header=names + [""] * (width - len(names))), catalogue)
+        at, guessed = locate(table.name, None, width, ("user", "item", "rating"), chosen)
+        require_fitting(table, at, guessed)
+        return table, at
+    names = [plain(name) for name in table.header]
+    found = {role: find(table.header, role) for role in ("user", "rating", "time")}
+    found |= {role: names.index(plain(str(name))) for role, name in chosen.items()}
+    found["item"] = item_column(table, catalogue)
     at = {role: column for role, column in found.items() if column is not None}
     require(
-        "rating" in at and ("item" in at or "title" in at),
-        f"{table.name} needs the columns item and rating, or title, year and rating, not {header}",
+        "rating" in at and ("item" in at or find(table.header, "title") is not None),
+        f"{table.name} needs the columns item and rating, or title, year and rating, "
+        f"not {table.header}",
     )
-    columns = {role: table.columns[column] for role, column in at.items()}
-    columns["item"] = pa.chunked_array([named := _items(table, at, catalogue)])
-    if "user" not in columns:
-        codes, ratings_text = table.text(at["rating"])
-        empty = pc.and_(pc.equal(named, ""), pc.equal(ratings_text, "").take(codes))
-        columns["user"] = pa.chunked_array([pc.if_else(empty, "", NEW_USER)])
-    # The time column keeps its name, which says whether 45306 is a day.
-    names = [header[at["time"]] if role == "time" else role for role in columns]
-    raw = RawRows(replace(table, columns=[*columns.values()], header=names), True, timed)
-
-    sites = (_SITES.get(plain(name)) for name in header)
-    scale = stated_scale(stated, "the scale") if stated else next(filter(None, sites), own)
-    raw.require_on(scale, "; state the ratings' own with --scale LOW,HIGH")
-    ids = pc.unique(raw.as_given("user")) if raw.keep.any() else pa.array([NEW_USER])
-    ratings = raw.indexed(ids, catalogue.ids[1])
-    known = ratings.item < len(catalogue.items)
-    unmatched = pc.unique(raw.as_given("item").filter(~known)).to_pylist()
-    unmatched = [name.removeprefix(_UNMATCHED) for name in unmatched]
-    if unmatched and not known.any():
-        raise no_item_matches(table.name, unmatched[0], catalogue)
-    ratings = ratings[known].latest()
-    if ratings.time is not None and np.isnan(ratings.time).any():
-        ratings = replace(ratings, time=None)
-    return Newcomers(ids, replace(ratings, rating=own.moved_from(scale, ratings.rating)), unmatched)
+    return table, at
 
 
-def _guess_header(table: Table) -> list[str]:
+def _usual_header(table: Table) -> list[str] | None:
     if len(table.columns) == 2:
         return ["item", "rating"]
-    first, second = (to_numbers(table.text(column)[1]) for column in (0, 1))
-    years = not ((second < 1800) | (second > 2100)).any() and not np.isnan(second).all()
-    if years and np.isnan(first).any():
-        return ["title", "year", "rating"]
-    return ["user", "item", "rating", "time"][: len(table.columns)]
+    first, second = (to_numbers(pa.array(table.cells(column))) for column in (0, 1))
+    years = ((second > 1800) & (second < 2100)).sum() * 2 > (~np.isnan(second)).sum()
+    titles = np.isnan(first).mean() > 0.5 and 2 * len(set(table.cells(0))) > len(table)
+    return ["title", "year", "rating"] if years and titles else None
 
 
-def _items(table: Table, at: dict[str, int], catalogue: Catalogue) -> pa.Array:
-    """Each row's item as the model's id or, failing that, as it was named."""
-    ids = catalogue.ids[1]
-    if "item" in at:
-        codes, names = table.text(at["item"])
-        index = catalogue.find(names)
-        found = ids.take(index.clip(max=len(ids) - 1))
-        return pc.if_else(index < len(ids), found, names).take(codes)
-    titles = table.cells(at["title"])
-    years = table.cells(at["year"]) if "year" in at else [""] * len(titles)
-    names = []
-    for title, cell in zip(titles, years, strict=True):
-        rows = catalogue.titles.match(title, year := year_in(cell))
-        label = title + f" ({year})" * bool(year) + " [several match; give the year]" * bool(rows)
-        names.append(ids[rows[0]].as_py() if len(rows) == 1 else title and _UNMATCHED + label)
-    return pa.array(names, pa.string())
+def _ratings(table: Table, column: int, scale: Scale, missing: Sequence[float | str]) -> np.ndarray:
+    """NaN where there is none: sites also write 0 or -1, below their scale, for that."""
+    rating = read_ratings(table, column, missing)
+    if (rating > scale.low).any():
+        rating[np.isin(rating, (0, -1)) & (rating < scale.low)] = np.nan
+    problem = f"is off the rating scale, {scale}; state the ratings' own with --scale LOW,HIGH"
+    table.refuse(~np.isnan(rating) & ~scale.holds(rating), column, problem)
+    return rating

@@ -28,10 +28,11 @@ LEAST_WATCH = 1e-9  # below it, "would like" alone decides
 
 
 class Exclusion(NamedTuple):
-    """Items to leave out: for the n-th user, `lists[rows[n]]`."""
+    """Items to leave out: for the n-th user, `lists[rows[n]]`. `own` ones are their history."""
 
     lists: Lists
     rows: np.ndarray
+    own: bool = True
 
 
 class Top(NamedTuple):
@@ -122,13 +123,23 @@ def order_by(name: str, trained: Trained) -> Order:
 
 
 def top(
-    order: Order,
+    trained: Trained,
+    by: str,
     user: np.ndarray,
     n: int,
     allowed: np.ndarray,
     excluded: Sequence[Exclusion],
 ) -> Top:
-    """The best `n` `allowed` items for each user, less the `excluded` ones."""
+    """The best `n` `allowed` items for each user, less the `excluded` ones.
+
+    A model without histories takes the users' own exclusions for theirs.
+    """
+    order = order_by(by, trained)
+    factors = order.users[torch.from_numpy(user.astype(np.int64)).to(trained.device)]
+    if by == "watch" and not trained.history and excluded and excluded[0].own:
+        rated = excluded[0].lists[excluded[0].rows]
+        more = (trained.catalogue.row_counts[0][user] - rated.counts).clip(min=0)
+        factors = trained.watch_factors(user.astype(np.int64), rated, more)
     device, rows = order.items.device, len(order.items)
     n, width = max(min(n, int(allowed.sum())), 1), rows + -rows % GROUP
     barred = pad(torch.from_numpy(~allowed), (0, rows - len(allowed)), value=True).to(device)
@@ -139,8 +150,8 @@ def top(
         own = torch.as_tensor(user[part].astype(np.int64), device=device)
         keys = offset.new_empty(len(own), width)
         keys[:, rows:] = -math.inf
-        torch.addmm(offset, order.users[own], order.items.T, out=keys[:, :rows])
-        for lists, list_rows in excluded:
+        torch.addmm(offset, factors[part], order.items.T, out=keys[:, :rows])
+        for lists, list_rows, _ in excluded:
             seen = lists[list_rows[part]]
             cells = seen.owners().astype(np.int64) * width + seen.members
             keys.view(-1).index_fill_(0, torch.from_numpy(cells).to(device), -math.inf)

@@ -7,7 +7,7 @@ import torch
 from torch.nn.functional import normalize
 
 from starcast.data.values import index_of
-from starcast.inference.ranking import Exclusion, order_by, top
+from starcast.inference.ranking import Exclusion, top
 from starcast.inference.trained import Trained
 from starcast.models.factorization import Factorization
 
@@ -23,7 +23,7 @@ def recommend(
     if history:
         rows = history.rows(ids, user)
         excluded = [*excluded, Exclusion(history.fitted, rows), Exclusion(history.held_out, rows)]
-    best = top(order_by(by, trained), user, n, allowed, excluded)
+    best = top(trained, by, user, n, allowed, excluded)
     row, place = np.nonzero(real := best.item >= 0)
     items = catalogue.items.select(["id", "title"]).take(best.item[real])
     table = {

@@ -1,10 +1,13 @@
 """The model folder: safetensors, JSON and Parquet. Opening one runs no code from it."""
 
 import json
+import shutil
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,19 +21,20 @@ from starcast.data.history import History, Lists
 from starcast.devices import enough_memory
 from starcast.errors import StarcastError, require
 from starcast.files import replacing
-from starcast.inference.catalogue import Catalogue
+from starcast.folders import DESCRIPTION, HISTORY, MODEL_FILES
 from starcast.inference.description import (
     ScorerFactory,
+    catalogue_of,
     describe,
+    migrate_state,
     rebuild,
     require_readable,
     section,
 )
-from starcast.inference.trained import Trained
+from starcast.inference.trained import Trained, UserPrior
 from starcast.models.watching import Watching
 
-DESCRIPTION, HISTORY = "model.json", "history.safetensors"
-FILES = ("parameters.safetensors", "users.parquet", "items.parquet", HISTORY)
+FILES = MODEL_FILES[1:]
 _DAMAGE = (OSError, LookupError, TypeError, ValueError, RuntimeError, AttributeError)
 
 
@@ -45,7 +49,7 @@ def reading(file: Path) -> Iterator[None]:
         raise StarcastError(f"{file} is damaged: {str(error)[:200]}") from error
 
 
-def _checksum(file: Path) -> int:
+def checksum(file: Path) -> int:
     with pa.memory_map(str(file)) as mapped:
         return zlib.crc32(mapped.read_buffer())
 
@@ -66,7 +70,17 @@ def _write_tensors(file: Path, tensors: dict[str, Tensor], **metadata: str) -> N
     file.chmod(mode)
 
 
+def _digest(value: Any) -> int:
+    return zlib.crc32(json.dumps(value, sort_keys=True).encode())
+
+
+def _history_digest(tensors: dict[str, Tensor], metadata: dict[str, str]) -> str:
+    sums = {name: [str(t.dtype), zlib.crc32(t.numpy().data)] for name, t in tensors.items()}
+    return str(_digest([sums, metadata]))
+
+
 def write_history(file: Path, history: History, **metadata: str) -> None:
+    """With `metadata`, the file stands alone and carries its own checksum."""
     arrays = {
         f"{part}.{name}": array
         for part in ("fitted", "held_out")
@@ -74,69 +88,88 @@ def write_history(file: Path, history: History, **metadata: str) -> None:
     }
     strangers = json.dumps(history.strangers.to_pylist()).encode()
     arrays["strangers"] = np.frombuffer(bytearray(strangers), np.uint8)
-    _write_tensors(file, {k: torch.from_numpy(v) for k, v in arrays.items()}, **metadata)
+    tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    own = {"crc32": _history_digest(tensors, metadata)} if metadata else {}
+    _write_tensors(file, tensors, **metadata, **own)
 
 
-def read_history(file: Path) -> History:
-    with reading(file):
-        tensors = safetensors.torch.load_file(file)
+def read_history(file: Path) -> tuple[History, dict[str, str]]:
+    """The history, and the file's metadata."""
+    with reading(file), safetensors.safe_open(file, "pt") as opened:
+        tensors, metadata = safetensors.torch.load_file(file), opened.metadata() or {}
+        if metadata.keys() - {"fingerprint"}:  # format 1 has no more than that
+            stated = metadata.pop("crc32")
+            require(stated == _history_digest(tensors, metadata), f"{file} is damaged")
         fitted, held_out = (
             Lists(tensors[f"{part}.starts"].numpy(), tensors[f"{part}.members"].numpy())
             for part in ("fitted", "held_out")
         )
         strangers = json.loads(tensors["strangers"].numpy().tobytes())
-        return History(fitted, held_out, pa.array(strangers, pa.string()))
-
-
-def _model_folder(root: Path) -> Path:
-    return root / "model" if (root / "model").is_dir() else root
-
-
-def model_files(root: Path) -> list[Path]:
-    """The files of the model in a run or model folder."""
-    folder = _model_folder(root)
-    return [*(folder / name for name in (DESCRIPTION, *FILES)), *folder.glob("*.safetensors")]
-
-
-def is_model(folder: Path) -> bool:
-    return (folder / DESCRIPTION).is_file() and (folder / FILES[0]).is_file()
+        return History(fitted, held_out, pa.array(strangers, pa.string())), metadata
 
 
 def save_model(folder: Path, trained: Trained) -> None:
+    """Anything else that an earlier model's folder holds is kept."""
     state = trained.model.state_dict() | trained.watching.state_dict(prefix="watching.")
+    if trained.watching.from_taste is not None:
+        del state["watching.user_factors"]
+    if trained.prior:
+        state |= {f"prior.{name}": tensor for name, tensor in trained.prior._asdict().items()}
     with replacing(folder) as draft:
-        draft.mkdir()
+        if folder.is_dir():
+            shutil.copytree(folder, draft, True, lambda at, _: MODEL_FILES * (Path(at) == folder))
+        draft.mkdir(exist_ok=True)
         _write_tensors(draft / FILES[0], state)
         pq.write_table(trained.catalogue.users, draft / FILES[1])
         pq.write_table(trained.catalogue.items, draft / FILES[2])
         if trained.history:
             write_history(draft / HISTORY, trained.history)
-        sums = {name: _checksum(draft / name) for name in FILES if (draft / name).exists()}
+        sums = {name: checksum(draft / name) for name in FILES if (draft / name).exists()}
         description = describe(trained.model, trained.catalogue) | {"crc32": sums}
+        sums[DESCRIPTION] = _digest(description)
         (draft / DESCRIPTION).write_text(json.dumps(description, indent=2))
+
+
+def _checked_description(folder: Path) -> dict[str, Any]:
+    with reading(file := folder / DESCRIPTION):
+        require_readable(description := json.loads(file.read_bytes()), file)
+        sums = description["crc32"]
+        if description["starcast_format"] > 1 or DESCRIPTION in sums:
+            whole = sums.pop(DESCRIPTION) == _digest(description)
+            require(whole, f"{file} is damaged, or has been edited")
+        for name in FILES if HISTORY in sums else FILES[:-1]:
+            require((folder / name).is_file(), f"{folder / name} is missing")
+            whole = checksum(folder / name) == sums[name]
+            require(whole, f"{folder / name} is damaged, or belongs to another model")
+    return description
 
 
 def load_model(root: Path, device: torch.device, scorer: ScorerFactory | None = None) -> Trained:
     """Open a model folder, or the one inside a run."""
     require(root.exists(), f"{root} does not exist")
-    folder = _model_folder(root)
+    folder = root / "model" if (root / "model").is_dir() else root
     advice = f"; make one with: starcast export {root} -o FOLDER" * (root.suffix == ".ckpt")
     file = folder / DESCRIPTION
     require(file.is_file(), f"{root} is neither a model folder nor a finished run{advice}")
+    description = _checked_description(folder)
     with reading(file):
-        require_readable(description := json.loads(file.read_bytes()), file)
-        sums = description["crc32"]
-        for name in FILES if HISTORY in sums else FILES[:-1]:
-            require((folder / name).is_file(), f"{folder / name} is missing")
-            whole = _checksum(folder / name) == sums[name]
-            require(whole, f"{folder / name} is damaged, or belongs to another model")
-        state = safetensors.torch.load_file(folder / FILES[0])
+        migrate_state(description, state := safetensors.torch.load_file(folder / FILES[0]))
         users, items = (pq.ParquetFile(folder / name).read() for name in FILES[1:3])
-        catalogue = Catalogue(users, items, description["years"], description["genres"])
-        watching = Watching(**section(state, "watching"))
+        catalogue = catalogue_of(description, users, items)
     custom = scorer(len(users) + 1, len(items) + 1) if scorer else None
-    with reading(file):
-        model = rebuild(description, state, custom)
-    history = read_history(folder / HISTORY) if HISTORY in sums else None
-    with enough_memory("Use the CPU."):
-        return Trained(model.to(device), watching.to(device), catalogue, history, device)
+    history = read_history(folder / HISTORY)[0] if HISTORY in description["crc32"] else None
+    with reading(file), enough_memory("Use the CPU."):
+        model = rebuild(description, state, custom).to(device)
+        watching = Watching(**{"user_factors": torch.empty(0)} | section(state, "watching"))
+        prior = {name: tensor.to(device) for name, tensor in section(state, "prior").items()}
+        trained = Trained(
+            model,
+            watching.to(device),
+            catalogue,
+            history,
+            device,
+            UserPrior(**prior) if prior else None,
+        )
+        if watching.from_taste is None:
+            return trained
+        return replace(trained, watching=watching.estimated(watching.from_taste, *trained.taste()))

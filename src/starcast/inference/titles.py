@@ -60,6 +60,11 @@ class Titles:
         years = {self.years[row] for row in rows}
         return rows[:1] if len(years) == 1 and None not in years else rows
 
+    def fits(self, title: str, row: int) -> bool:
+        """Whether this is one of the row's names, whatever the year."""
+        bare = _spellings(_BRACKETS.sub("", YEAR_IN_TITLE.sub("", title)))[1]
+        return any(own == row for own, _ in self.index.get(bare, []))
+
     def resembling(self, title: str) -> list[int]:
         """Rows to suggest for a title that has no match."""
         bare = _spellings(YEAR_IN_TITLE.sub("", title))[1]

@@ -146,7 +146,9 @@ def regressors(
         usual = (np.rint(means[u] * (size + inside)) - x) / size if size else middle
         out[pair, : 2 * k] = 0.0 if centred else total / raters if raters else usual
         for block in range(2):
-            for place in range(min(k, int(raters))):
+            for place in range(k):
+                if keys[block, place] == -np.inf:
+                    break
                 at = int(kept[block, place, 1])
                 value = np.float64(items.level[at])
                 if centred:

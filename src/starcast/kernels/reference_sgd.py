@@ -21,9 +21,8 @@ def schedule(
     user: Tensor, item: Tensor, target: Tensor, counts: tuple[Tensor, Tensor], seed: int
 ) -> Schedule:
     starts = torch.arange(len(user) + 1, device=user.device)
-    return Schedule(
-        user, item, target.clone(), starts, min(MAX_BATCH, len(user) // MIN_BATCHES + 1)
-    )
+    batch = min(MAX_BATCH, len(user) // MIN_BATCHES + 1)
+    return Schedule(user.clone(), item.clone(), target.clone(), starts, batch)
 
 
 def in_runs(

@@ -1,6 +1,7 @@
 """A vector of float32 for Numba, which LLVM maps to the registers of whatever CPU it is on.
 
-Offsets count float32 values from the start of a contiguous array, and are not checked.
+Offsets count float32 values from the start of a contiguous array, and are checked only under
+NUMBA_BOUNDSCHECK=1.
 """
 
 import operator
@@ -38,8 +39,11 @@ vector = Vector()
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
-    data = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [offset]), _FLOATS.as_pointer())
+    own = context.make_array(kind)(context, builder, array)
+    if context.enable_boundscheck:
+        for edge in (offset, builder.add(offset, offset.type(LANES - 1))):
+            cgutils.do_boundscheck(context, builder, edge, own.nitems)
+    return builder.bitcast(builder.gep(own.data, [offset]), _FLOATS.as_pointer())
 
 
 def _shuffle(builder: Any, a: Any, b: Any, picks: list[int]) -> Any:

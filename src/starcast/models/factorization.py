@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from starcast.models.heads import Score
-from starcast.models.model import altered
+from starcast.models.model import altered, user_tables
 from starcast.models.time_terms import Drift, Mood
 
 BIASES = ("user_bias", "item_bias", "year_bias", "genre_bias")
@@ -99,20 +99,38 @@ class Factorization(nn.Module):
         return bool(self.drifts or self.moods)
 
     @torch.no_grad()
-    def timeless(self) -> "Factorization":
-        """The same scores for pairs without a time, from factors and two biases alone."""
+    def without_times(self) -> "Factorization":
+        """The same scores for pairs without a time, and no trace of when anyone rated."""
         plain = altered(self, drifts=nn.ModuleDict(), moods=nn.ModuleList())
-        biases = {"user": self.user_bias, "item": self.item_bias + self.content_bias()}
+        biases: dict[str, Tensor] = {"user": self.user_bias, "item": self.item_bias}
         for side, drift in self.drifts.items():
             assert isinstance(drift, Drift)
             biases[side] = biases[side] + drift.final()
         plain.user_bias, plain.item_bias = (nn.Parameter(b, False) for b in biases.values())
-        plain.year_bias = plain.genre_bias = nn.Parameter(self.year_bias[:0], False)
-        plain.item_year, plain.item_genres = self.item_year * 0, self.item_genres[:, :0]
         if self.uncertainty and self.moods:
             doubt = self.uncertainty.user_doubt + sum(m.get_buffer("variance") for m in self.moods)
             plain.uncertainty = altered(self.uncertainty, user_doubt=doubt)
         return plain
+
+    @torch.no_grad()
+    def timeless(self) -> "Factorization":
+        """Like `without_times`, from factors and two biases alone."""
+        plain = self.without_times()
+        plain.item_bias = nn.Parameter(plain.item_bias + self.content_bias(), False)
+        plain.year_bias = plain.genre_bias = nn.Parameter(self.year_bias[:0], False)
+        plain.item_year, plain.item_genres = self.item_year * 0, self.item_genres[:, :0]
+        return plain
+
+    def of_users(self, rows: Tensor) -> "Factorization":
+        """The scorer of these user rows alone, in this order. Their moods are left behind."""
+        own = altered(self, moods=nn.ModuleList(), **user_tables(self, rows))
+        if self.uncertainty:
+            own.uncertainty = altered(self.uncertainty, **user_tables(self.uncertainty, rows))
+        if "user" in self.drifts:
+            tables = {name: table[rows] for name, table in self.drifts["user"].named_buffers()}
+            drift = altered(self.drifts["user"], **tables)
+            own.drifts = nn.ModuleDict({**dict(self.drifts.items()), "user": drift})
+        return own
 
     def content_bias(self, item: Tensor | slice = slice(None)) -> Tensor:
         """b_year + sum of b_genre, for these items or for all."""

@@ -12,6 +12,9 @@ from starcast.data.scale import Scale
 from starcast.models.links import LINKS, log_between
 from starcast.threads import pieces
 
+NOISE_STEP = 0.1
+NOISE_PRIOR = 20.0  # the precision of log(noise) about 0, which matters for a few dozen rows
+
 
 class Score(NamedTuple):
     """A scorer's output, one value a pair. `variance` multiplies that of the head's noise."""
@@ -29,17 +32,33 @@ class Head(nn.Module, ABC):
     `user` holds each pair's user index, for heads whose cutpoints differ between users.
     """
 
+    noise: Tensor  # the scale of the noise, which training leaves alone
+
     def __init__(self, scale: Scale, link: str) -> None:
         super().__init__()
         self.scale, self.link = scale, link
+        self.register_buffer("noise", torch.tensor(1.0))
 
     @abstractmethod
     def start(self, rating: Tensor) -> None:
         """Set the parameters so that a score of zero describes these ratings."""
 
-    @abstractmethod
     def refit(self, score: Tensor, rating: Tensor) -> None:
-        """Move the parameters toward their best values for these fixed scores."""
+        """Move the parameters of the loss toward their best values for these fixed scores."""
+
+    @torch.no_grad()
+    def calibrate(self, score: Score, rating: Tensor) -> None:
+        """Set `noise` to its most likely value, for rows that the scorer was not trained on."""
+        self.noise.fill_(1)
+        edges, link = torch.stack(self.edges(score, rating, None)), LINKS[self.link]
+        tried = self.noise.log() + NOISE_STEP * torch.arange(-1, 2, device=rating.device)
+        for _ in range(2):  # Newton's method on the logarithm, from differences
+            scaled = edges[:, None] / tried.exp()[:, None]
+            below, at, above = log_between(link, *scaled).sum(1)
+            curvature = (2 * at - below - above).clamp(min=1e-6) + NOISE_PRIOR * NOISE_STEP**2
+            slope = (above - below) / 2 - NOISE_PRIOR * NOISE_STEP * tried[1]
+            tried += (NOISE_STEP * slope / curvature).clamp(-0.3, 0.3)
+        self.noise.copy_(tried[1].exp())
 
     @abstractmethod
     def target(self, rating: Tensor) -> Tensor:
@@ -63,18 +82,27 @@ class Head(nn.Module, ABC):
 
     def deviation(self, score: Score) -> Tensor:
         """The scale of the noise, for each pair."""
-        return torch.ones_like(score.mean) if score.variance is None else score.variance.sqrt()
+        if score.variance is None:
+            return self.noise.expand_as(score.mean)
+        return self.noise * score.variance.sqrt()
 
     def _standardized(self, score: Score, user: Tensor | None) -> Tensor:
         return (self.cutpoints(user) - score.mean[:, None]) / self.deviation(score)[:, None]
 
-    def edges(self, score: Score, rating: Tensor, user: Tensor | None) -> tuple[Tensor, Tensor]:
+    def edges(
+        self,
+        score: Score,
+        rating: Tensor,
+        user: Tensor | None,
+        deviation: Tensor | float | None = None,
+    ) -> tuple[Tensor, Tensor]:
         """The standardized cutpoints below and above each rating; infinite at the scale's ends."""
         level, last = self.level(rating)[:, None], self.scale.levels - 1
-        cutpoints, deviation = self.cutpoints(user).expand(len(level), -1), self.deviation(score)
+        cutpoints = self.cutpoints(user).expand(len(level), -1)
+        unit = self.deviation(score) if deviation is None else deviation
 
         def edge(index: Tensor) -> Tensor:
-            return (cutpoints.gather(1, index)[:, 0] - score.mean) / deviation
+            return (cutpoints.gather(1, index)[:, 0] - score.mean) / unit
 
         lower = edge((level - 1).clamp_(min=0)).masked_fill(level[:, 0] == 0, -math.inf)
         return lower, edge(level.clamp(max=last - 1)).masked_fill(level[:, 0] == last, math.inf)
@@ -140,7 +168,7 @@ class OrdinalHead(Head):
     def refit(self, score: Tensor, rating: Tensor) -> None:
         """One step of Fisher scoring, with the information taken from per-rating gradients."""
         with torch.enable_grad():
-            edges = [e.detach().requires_grad_() for e in self.edges(Score(score), rating, None)]
+            edges = [e.detach().requires_grad_() for e in self._plain_edges(Score(score), rating)]
             slopes = torch.autograd.grad(log_between(LINKS[self.link], *edges).sum(), edges)
         raw, level = self.first_and_log_gaps, self.level(rating)[:, None]
         by_edge = score.new_zeros(len(score), self.scale.levels + 1)
@@ -157,7 +185,13 @@ class OrdinalHead(Head):
         return ((rating - self.scale.low) / self.scale.step).round_()
 
     def loss(self, score: Score, rating: Tensor) -> Tensor:
-        return -self.log_likelihood(score, rating)
+        return -log_between(LINKS[self.link], *self._plain_edges(score, rating))
+
+    def _plain_edges(self, score: Score, rating: Tensor) -> tuple[Tensor, Tensor]:
+        """With a `noise` of 1, so that calibrating does not change the objective."""
+        return self.edges(
+            score, rating, None, 1 if score.variance is None else score.variance.sqrt()
+        )
 
     def predict(self, score: Score, user: Tensor | None = None) -> Tensor:
         return self.expectation(self.exceedance(score, user))
@@ -175,11 +209,10 @@ class GaussianHead(Head):
 
     mean: Tensor
     spread: Tensor
-    noise: Tensor
 
     def __init__(self, scale: Scale) -> None:
         super().__init__(scale, "probit")
-        for name, value in {"mean": 0.0, "spread": 1.0, "noise": 1.0}.items():
+        for name, value in {"mean": 0.0, "spread": 1.0}.items():
             self.register_buffer(name, torch.tensor(value))
 
     def start(self, rating: Tensor) -> None:
@@ -189,8 +222,10 @@ class GaussianHead(Head):
         self.spread.copy_(spread.clamp(min=(self.scale.high - self.scale.low) / 1000))
 
     @torch.no_grad()
-    def refit(self, score: Tensor, rating: Tensor) -> None:
-        self.noise.copy_((self.target(rating) - score).square().mean().sqrt().clamp(min=1e-3))
+    def calibrate(self, score: Score, rating: Tensor) -> None:
+        squares = (self.target(rating) - score.mean).square()
+        squares = squares if score.variance is None else squares / score.variance
+        self.noise.copy_(squares.mean().sqrt().clamp(min=1e-3))
 
     def target(self, rating: Tensor) -> Tensor:
         """The standardized rating."""
@@ -204,9 +239,6 @@ class GaussianHead(Head):
         if self.scale.levels:
             return super()._liked_edge(user)
         return self.target(torch.full_like(self.mean, self.scale.liked))
-
-    def deviation(self, score: Score) -> Tensor:
-        return self.noise * super().deviation(score)
 
     def loss(self, score: Score, rating: Tensor) -> Tensor:
         return (self.target(rating) - score.mean).square() / 2

@@ -83,3 +83,9 @@ def altered(module: Module, **parts: Tensor | nn.Module) -> Module:
         frozen = isinstance(getattr(module, name), nn.Parameter) and isinstance(part, Tensor)
         setattr(twin, name, nn.Parameter(part, False) if frozen else part)  # type: ignore[arg-type]
     return twin
+
+
+def user_tables(module: nn.Module, rows: Tensor) -> dict[str, Tensor]:
+    """These rows of a module's own tensors that have one for each user."""
+    own = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
+    return {name: table[rows] for name, table in own if name.startswith("user_")}

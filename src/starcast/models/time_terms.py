@@ -30,13 +30,13 @@ class Drift(nn.Module):
 
     @classmethod
     def spanning(cls, rows: int, index: Tensor, time: Tensor) -> "Drift":
-        """A drift of zero over the times of these ratings."""
+        """A drift of zero over the times of these ratings, which may include NaN."""
         drift = cls(rows).to(time.device)
         parts = list(zip(pieces(index), pieces(time), strict=True))
         drift.first[:], drift.last[:] = math.inf, -math.inf
         for own, times in parts:
-            drift.first.scatter_reduce_(0, own.long(), times, "amin")
-            drift.last.scatter_reduce_(0, own.long(), times, "amax")
+            drift.first.scatter_reduce_(0, own.long(), times.nan_to_num(math.inf, math.inf), "amin")
+            drift.last.scatter_reduce_(0, own.long(), times.nan_to_num(-math.inf), "amax")
         drift.first.nan_to_num_(posinf=0)
         drift.last.nan_to_num_(neginf=0)
         total = torch.zeros_like(drift.first)
@@ -91,7 +91,7 @@ class Mood(nn.Module):
         """Each pair's position among the windows, and whether its window is really there."""
         key = self.key(user, time)
         position = torch.searchsorted(self.keys, key).clamp(max=len(self.keys) - 1)
-        return position, self.keys[position] == key
+        return position, (self.keys[position] == key) & ~time.isnan()
 
     def forward(self, user: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
         position, known = self.find(user, time)

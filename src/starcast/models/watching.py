@@ -7,10 +7,10 @@ from itertools import pairwise
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import embedding_bag, pad
 
 from starcast.data.history import Lists
-from starcast.models.linalg import Incidence, leading_directions
+from starcast.models.linalg import Incidence, cross, leading_directions
 from starcast.threads import parallel_map
 
 RANK = 64
@@ -18,6 +18,7 @@ SHRINKAGE = 25.0  # over the root of the ratings a user: sparse data trusts fewe
 POPULAR_RATINGS = 10.0  # a user with this many ratings gets half a newcomer's popularity term
 POPULAR_WEIGHT = 0.3
 PIECE = 1 << 18
+USERS_PER_SLOPE = 8  # with fewer, a regression over the users would recall each of them
 
 
 def _sum_over(lists: Lists, table: Tensor) -> Tensor:
@@ -45,12 +46,20 @@ class Watching(nn.Module):
     user_factors: Tensor
     item_factors: Tensor
     evidence: Tensor  # what rating an item adds to a user's factors
+    from_taste: Tensor | None  # if set, the users' factors are only estimated, and never stored
 
-    def __init__(self, user_factors: Tensor, item_factors: Tensor, evidence: Tensor) -> None:
+    def __init__(
+        self,
+        user_factors: Tensor,
+        item_factors: Tensor,
+        evidence: Tensor,
+        from_taste: Tensor | None = None,
+    ) -> None:
         super().__init__()
         self.register_buffer("user_factors", user_factors)
         self.register_buffer("item_factors", item_factors)
         self.register_buffer("evidence", evidence)
+        self.register_buffer("from_taste", from_taste)
 
     @classmethod
     def fit(cls, rated: Lists | None, user_counts: Tensor, item_counts: Tensor) -> "Watching":
@@ -72,10 +81,43 @@ class Watching(nn.Module):
         item_factors = torch.cat([last.basis * items[:, None] ** 0.25, popularity], 1)
         return cls(torch.empty(0), item_factors, evidence).for_users(rated)
 
-    def for_users(self, rated: Lists) -> "Watching":
-        """The same items, with one user row for each of these lists."""
-        counts = torch.from_numpy(rated.counts).to(self.evidence)[:, None]
-        weight = POPULAR_WEIGHT * POPULAR_RATINGS / (POPULAR_RATINGS + counts)
+    def for_users(self, rated: Lists, unlisted: tuple[Tensor, Tensor] | None = None) -> "Watching":
+        """The same items, with one user row for each of these lists.
+
+        `unlisted` is each user's number of further ratings, and the factors that those give.
+        """
+        counts = torch.from_numpy(rated.counts).to(self.evidence)
+        sums = self.evidence.new_zeros(len(counts), 0)
         if self.evidence.shape[1]:
-            weight = torch.cat([_sum_over(rated, self.evidence), weight], 1)
-        return Watching(weight, self.item_factors, self.evidence)
+            sums = _sum_over(rated, self.evidence)
+        if unlisted:
+            counts, sums = counts + unlisted[0], sums + unlisted[1][:, :-1]
+        weight = POPULAR_WEIGHT * POPULAR_RATINGS / (POPULAR_RATINGS + counts[:, None])
+        return Watching(torch.cat([sums, weight], 1), self.item_factors, self.evidence)
+
+    def taste_slopes(self, taste: Tensor, counts: Tensor) -> Tensor:
+        """The regression of the users' factors on their taste, along its strongest directions.
+
+        A user's factors are the sum of their items' rows, from which the items can be worked out.
+        An export holds these slopes in their place.
+        """
+        if self.from_taste is not None:
+            return self.from_taste
+        features, kept = _taste_features(taste, counts), counts.count_nonzero() // USERS_PER_SLOPE
+        targets = self.user_factors[:, :-1] / counts.clamp(min=1).sqrt()[:, None]
+        strength, axes = (
+            part.flip(-1)[..., :kept] for part in torch.linalg.eigh(cross(features, features))
+        )
+        inverse = axes / (strength + 1e-6 * strength.sum()) @ axes.T
+        return (inverse @ cross(features, targets)).float()
+
+    def estimated(self, from_taste: Tensor, taste: Tensor, counts: Tensor) -> "Watching":
+        """The same items, for users of whom only the taste and the number of ratings is known."""
+        sums = _taste_features(taste, counts) @ from_taste * counts.sqrt()[:, None]
+        users = self.for_users(Lists.empty(len(counts)), (counts, pad(sums, (0, 1)))).user_factors
+        return Watching(users, self.item_factors, self.evidence, from_taste)
+
+
+def _taste_features(taste: Tensor, counts: Tensor) -> Tensor:
+    root = counts.sqrt()[:, None]
+    return torch.cat([taste, root, torch.ones_like(root)], 1) * (root > 0)

@@ -9,11 +9,12 @@ from torch import Tensor
 
 from starcast.errors import StarcastError, require, require_at_least
 from starcast.models.factorization import Factorization
-from starcast.models.heads import GaussianHead
 from starcast.solvers import objective
 from starcast.solvers.base import Problem, Solver
+from starcast.solvers.calibration import Calibration
 
 BATCHES = 64
+JOINED = 0.3
 BATCH_LIMITS = (256, 1 << 18)
 OPTIMIZERS = {
     name.lower(): kind
@@ -57,7 +58,9 @@ class Autograd(Solver):
         self.settings, self.epochs = settings, settings.epochs
         automatic = min(max(math.ceil(size / BATCHES), BATCH_LIMITS[0]), BATCH_LIMITS[1])
         self.steps_per_epoch = math.ceil(size / (settings.batch_size or automatic))
-        self.sample = problem.sample(objective.SAMPLE)
+        # Rows that are set aside join in for the last epochs.
+        self.joining = int((problem.last_epoch or self.epochs) * (1 - JOINED))
+        self.calibration = Calibration(problem, self.joining > 0)
         unit = objective.score_unit(problem.model.head)
         self.costs, self.counts = objective.costs(settings, unit), problem.counts()
         self.content = None
@@ -84,6 +87,8 @@ class Autograd(Solver):
         if index == 0:
             generator = problem.generator(1, epoch)
             order = torch.randperm(problem.train.size, generator=generator, device=problem.device)
+            if epoch < self.joining and len(self.calibration.aside):
+                order = order[~torch.isin(order, self.calibration.aside)]
             self._batches = order.tensor_split(self.steps_per_epoch)
         for group in self._optimizer.param_groups:
             group["lr"] = self.settings.lr * (
@@ -92,7 +97,9 @@ class Autograd(Solver):
 
         rows = self._batches[index]
         batch = problem.train.take(rows[problem.world.share(len(rows))])
-        loss = model.head.loss(model(batch), batch.rating).sum() * (problem.world.size / len(rows))
+        loss = model.head.loss(model(batch), batch.rating).sum() * (
+            problem.world.size / max(len(rows), 1)
+        )
         if isinstance(model.scorer, Factorization):
             penalty = objective.total_penalty(model.scorer, self.costs, self.counts)
             loss = loss + penalty / problem.train.size
@@ -102,6 +109,5 @@ class Autograd(Solver):
         # Only the penalty tells item, year and genre biases apart: too flat a slope to descend.
         if self.content:
             self.content.split()
-        # The Gaussian noise is not in the loss, so no gradient reaches it.
-        if isinstance(self.problem.model.head, GaussianHead):
-            objective.refit_head(self.problem, self.sample)
+        if epoch < self.joining or not len(self.calibration.aside):
+            self.calibration.update()

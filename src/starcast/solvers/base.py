@@ -35,13 +35,18 @@ class World:
 
 @dataclass(frozen=True)
 class Problem:
-    """A model to fit, with its training ratings already on the model's device."""
+    """A model to fit, with its training ratings already on the model's device.
+
+    A solver may fit the noise level to the `unseen` rows. `last_epoch` cuts its schedule short.
+    """
 
     model: RatingModel
     dataset: Dataset
     train: Batch
     seed: int
     world: World = World()
+    unseen: Batch | None = None
+    last_epoch: int | None = None
 
     @property
     def device(self) -> torch.device:
@@ -62,13 +67,13 @@ class Problem:
 
     def sample(self, size: int) -> Batch:
         """The same random training ratings every time; all of them if there are few."""
-        if self.train.size <= size:
-            return self.train
-        stride = self.train.size // size
-        offsets = torch.randint(stride, (size,), generator=self.generator(), device=self.device)
-        return self.train.take(
-            torch.arange(size, device=self.device) * self.train.size // size + offsets
-        )
+        return self.train if self.train.size <= size else self.train.take(self.sample_rows(size))
+
+    def sample_rows(self, size: int, *purpose: int) -> Tensor:
+        """Distinct rows in order, drawn on the CPU so that a run can resume on another device."""
+        generator = torch.Generator().manual_seed(self.seed_for(*purpose))
+        offsets = torch.randint(self.train.size // size, (size,), generator=generator)
+        return (torch.arange(size) * self.train.size // size + offsets).to(self.device)
 
 
 class Solver(ABC):

@@ -94,7 +94,8 @@ def score_unit(head: Head) -> float:
 @torch.no_grad()
 def refit_head(problem: Problem, sample: Batch) -> None:
     """Fit the head to the current scores of a sample of the training ratings."""
-    problem.model.head.refit(problem.model.scores(sample).mean, sample.rating)
+    if isinstance(problem.model.head, OrdinalHead):
+        problem.model.head.refit(problem.model.scores(sample).mean, sample.rating)
 
 
 def randomize_factors(

@@ -14,6 +14,7 @@ from starcast.kernels.interface import (
     OFFSET,
     STEP,
     TERMS,
+    Schedule,
     SgdKernel,
     Side,
     Slopes,
@@ -21,8 +22,10 @@ from starcast.kernels.interface import (
 )
 from starcast.models.factorization import Factorization
 from starcast.models.heads import OrdinalHead
+from starcast.models.model import Batch
 from starcast.solvers import objective
 from starcast.solvers.base import Problem, Solver
+from starcast.solvers.calibration import Calibration
 from starcast.threads import parallel_map, pieces
 
 BIAS_RATE = 0.15  # relative to the factors'
@@ -31,6 +34,7 @@ STABLE = 2.0  # the most that a step times a curvature may be
 TABLE_POINTS = 129
 TABLE_REACH = 8  # in standard units, as is the next
 MAX_SLOPE = 6
+CATCH_UP = 0.4  # the rate of the one pass over the rows that were set aside
 
 
 @dataclass
@@ -58,7 +62,7 @@ class Sgd(Solver):
 
     def __init__(self, problem: Problem, settings: SgdSettings) -> None:
         super().__init__(problem)
-        scorer, head, train = problem.model.scorer, problem.model.head, problem.train
+        scorer, head = problem.model.scorer, problem.model.head
         require(isinstance(scorer, Factorization), "this scorer needs solver=autograd")
         assert isinstance(scorer, Factorization)
         self.settings, self.epochs = settings, settings.epochs
@@ -67,11 +71,10 @@ class Sgd(Solver):
         self.sample = problem.sample(objective.SAMPLE)
         self.unit = objective.score_unit(head)
 
-        counts = problem.counts()
-        self.schedule = self.kernel.schedule(
-            train.user, train.item, train.rating, counts, problem.seed_for(1)
-        )
-        parallel_map(lambda part: part.copy_(head.target(part)), pieces(self.schedule.target))
+        self.counts = counts = problem.counts()
+        self.calibration = Calibration(problem)
+        with self.calibration.others() as rows:
+            self.schedule = self._schedule(rows, counts)
         user_costs, item_costs = objective.costs(settings, self.unit)
         shared = self.schedule.batch - 1
         self.users = self._side(scorer, "user", counts[0], user_costs, shared * self.schedule.run)
@@ -81,6 +84,12 @@ class Sgd(Solver):
         self.content = objective.ContentBiases(scorer, weight)
         self.steps = [side.terms[:, STEP].clone() for side in (self.users, self.items)]
         self.scorer = scorer
+
+    def _schedule(self, rows: Batch, counts: tuple[Tensor, Tensor]) -> Schedule:
+        head, seed = self.problem.model.head, self.problem.seed_for(1)
+        schedule = self.kernel.schedule(rows.user, rows.item, rows.rating, counts, seed)
+        parallel_map(lambda part: part.copy_(head.target(part)), pieces(schedule.target))
+        return schedule
 
     def _side(
         self, scorer: Factorization, name: str, count: Tensor, cost: objective.Costs, shared: int
@@ -105,8 +114,22 @@ class Sgd(Solver):
 
     @torch.no_grad()
     def step(self, epoch: int, index: int) -> None:
+        self._pass(self.schedule, (1 - epoch / self.epochs, 1 - (epoch + 1) / self.epochs), epoch)
+        objective.refit_head(self.problem, self.sample)
+        self.calibration.update()
+        if epoch + 1 == (self.problem.last_epoch or self.epochs) and len(self.calibration.aside):
+            self._catch_up(self.calibration.rows, epoch)
+
+    def _catch_up(self, rows: Batch, epoch: int) -> None:
+        """One pass over the rows that were set aside, in which a bias takes Newton's step."""
+        for side, count in zip((self.users, self.items), self.counts, strict=True):
+            newton = self.unit**2 / (count + self.settings.l2_bias).clamp(min=1) / CATCH_UP
+            side.terms[:, BIAS_STEP] = newton * (side.terms[:, BIAS_STEP] > 0)
+        counts = rows.user.bincount(), rows.item.bincount()
+        self._pass(self._schedule(rows, counts), (CATCH_UP, CATCH_UP), epoch)
+
+    def _pass(self, schedule: Schedule, rates: tuple[float, float], epoch: int) -> None:
         self.items.terms[:, OFFSET] = self.scorer.content_bias()
-        rates = (1 - epoch / self.epochs, 1 - (epoch + 1) / self.epochs)
         # A rating's curvature along p is |q|^2, so steps have to shrink if the factors grow.
         for own, other, step in zip(
             (self.users, self.items), (self.items, self.users), self.steps, strict=True
@@ -114,9 +137,8 @@ class Sgd(Solver):
             longest = torch.linalg.vector_norm(other.factors, dim=1).max()
             own.terms[:, STEP] = step.minimum(STABLE * self.unit**2 / (rates[0] * longest**2))
         seed = self.problem.seed_for(2, epoch)
-        self.kernel.sgd_pass(self.schedule, self.users, self.items, self._slopes(), rates, seed)
+        self.kernel.sgd_pass(schedule, self.users, self.items, self._slopes(), rates, seed)
         self.content.split()
-        objective.refit_head(self.problem, self.sample)
 
     def _slopes(self) -> Slopes | None:
         head = self.problem.model.head

@@ -3,7 +3,6 @@
 import json
 import logging
 import shlex
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from omegaconf import DictConfig
 from starcast.data.ratings import Dataset
 from starcast.errors import require
 from starcast.files import folder_for, write_json
+from starcast.folders import BOARD_FILES, CHECKPOINT_FILES, remove
 from starcast.inference.output import write_table
 from starcast.sweeps.grid import Grid
 from starcast.sweeps.launching import Launcher
@@ -24,6 +24,7 @@ from starcast.sweeps.trial import Shared, read_result, sharing
 from starcast.training import run
 from starcast.training.processes import launched_as
 from starcast.training.settings import check
+from starcast.training.sizing import sized
 
 log = logging.getLogger("starcast")
 MARKER = "sweep.json"
@@ -71,7 +72,9 @@ def sweep(context: HydraContext, config: DictConfig, arguments: Sequence[str]) -
         top = table.head(SHOWN).drop(columns="error", errors="ignore")
         log.info(f"\n{top.to_string(index=False, na_rep='', float_format='{:.4f}'.format)}\n")
         best = int(table.trial.iloc[0])
-        return _crown(compose(search.points[best], *settings.sweep.final), best, dataset, folder)
+        winner = compose(search.points[best], *settings.sweep.final)
+        winner = sized(winner, dataset, folder / str(best), tell=True)
+        return _crown(winner, best, dataset, folder)
 
 
 def _mark(folder: Path, space: Space, dataset: Dataset) -> None:
@@ -107,9 +110,11 @@ def _crown(config: DictConfig, number: int, dataset: Dataset, folder: Path) -> r
     before = yaml.safe_load(path.read_text()) if path.exists() else {}
     run.save_config(config, path)
     after = yaml.safe_load(path.read_text())
-    if any(before[key] != after[key] for key in before.keys() - {"trainer"}):
-        for stale in ("checkpoints", "tensorboard"):  # of the winner before more trials were added
-            shutil.rmtree(folder / stale, ignore_errors=True)
+    if any(
+        before[key] != after[key] for key in ("model", "head", "solver", "seed", "refit") if before
+    ):
+        remove(folder / "checkpoints", CHECKPOINT_FILES)  # of the winner before more trials ran
+        remove(folder / "tensorboard", BOARD_FILES)
     log.info(
         f"Refitting trial {number}. To do so again: starcast train from={shlex.quote(str(path))}"
     )

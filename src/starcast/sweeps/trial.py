@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,11 +15,13 @@ from omegaconf import DictConfig, OmegaConf
 from starcast.data.ratings import Dataset
 from starcast.errors import DivergenceError, StarcastError
 from starcast.files import replacing, write_json
+from starcast.folders import BOARD_FILES, remove
 from starcast.solvers.base import World
 from starcast.training.building import check_compatible
 from starcast.training.processes import in_every_process
 from starcast.training.run import save_config
 from starcast.training.settings import Settings, check
+from starcast.training.sizing import sized
 
 RESULT = "metrics.json"
 _SHARED = ".validation-data.pickle"
@@ -62,10 +63,10 @@ def read_result(sweep: Path, number: int) -> dict[str, Any] | None:
 def run_trial(config: DictConfig) -> None:
     sweep = Path(config.out)
     folder = sweep / str(config.sweep.trial)
-    shutil.rmtree(folder / "tensorboard", ignore_errors=True)  # the curves of an interrupted try
-    save_config(config, folder / "config.yaml")
+    remove(folder / "tensorboard", BOARD_FILES)  # the curves of an interrupted try
     # The sweep that launched this trial has just written the file.
     shared = _in_memory.get(sweep) or pickle.loads((sweep / _SHARED).read_bytes())
+    save_config(config := sized(config, shared.parts[0]), folder / "config.yaml")
     values = {key: OmegaConf.select(config, key) for key in shared.swept}
     labels = {
         k: v.name if isinstance(v, DictConfig) and "name" in v else v for k, v in values.items()

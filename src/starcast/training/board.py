@@ -1,9 +1,8 @@
 """What goes to TensorBoard besides the metric curves."""
 
 import re
-import shutil
 from collections.abc import Mapping
-from pathlib import Path
+from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
@@ -100,5 +99,5 @@ def log_projection(writer: SummaryWriter, trained: Trained) -> None:
             [re.sub(r"[\x00-\x1f\x7f]", " ", cell) or "-" for cell in cells] + [counts[row]]
         )
     header = ["title", "genres", "first genre", "item", "ratings"]
-    shutil.rmtree(Path(writer.log_dir, "00000"), ignore_errors=True)  # of the run before a resume
-    writer.add_embedding(factors.detach()[rows], labels, tag="item_factors", metadata_header=header)
+    with redirect_stdout(None):  # it prints a warning on replacing those from before a resume
+        writer.add_embedding(factors[rows], labels, tag="item_factors", metadata_header=header)

@@ -55,12 +55,15 @@ def build_solver(
     device: torch.device,
     world: World | None = None,
     scorer: nn.Module | None = None,
+    validating: bool = True,
+    last_epoch: int | None = None,
 ) -> Solver:
     """Move the training ratings to the device, and set a new model and its solver up there."""
     scorer = build_scorer(settings, dataset) if scorer is None else scorer
     model = RatingModel(scorer, build_head(settings, dataset)).to(device)
     train = Batch.of(dataset.train, device)
-    problem = Problem(model, dataset, train, settings.seed, world or World())
+    unseen = Batch.of(dataset.val, device) if validating else None
+    problem = Problem(model, dataset, train, settings.seed, world or World(), unseen, last_epoch)
     model.head.start(train.rating)
     return SOLVERS[settings.solver.name](problem, settings.solver)
 
@@ -73,6 +76,23 @@ def check_compatible(settings: Settings, dataset: Dataset, device: torch.device)
         _require_room(settings, dataset, device)
     build_head(settings, dataset)
     kernels.resolve(getattr(settings.solver, "kernels", "auto"), device)
+
+
+def unused_inputs(settings: Settings, dataset: Dataset, own_scorer: bool = False) -> list[str]:
+    """A line on what was read, but cannot reach the model that these settings describe."""
+    model, solver, items = settings.model, settings.solver, dataset.items
+    gibbs = solver.name == "gibbs"
+    timed = gibbs and (solver.moods or solver.user_drift or solver.item_drift)
+    attributes = solver.side_features if gibbs else getattr(model, "user_attributes", False)
+    content = not own_scorer and (not gibbs or solver.side_features)
+    unused = {
+        "times": dataset.train.time is not None and not (timed or own_scorer),
+        "user attributes": dataset.users.blocks and not attributes,
+        "years": items.years and not (content and getattr(model, "year_bias", True)),
+        "genres": items.genre_names and not (content and getattr(model, "genre_bias", True)),
+    }
+    names = ", ".join(name for name, left in unused.items() if left)
+    return [f"Left unused by this model and solver: {names}"] * bool(names)
 
 
 def _require_room(settings: Settings, dataset: Dataset, device: torch.device) -> None:

@@ -25,6 +25,9 @@ _MAY_GROW = {"solver.epochs", "solver.sweeps"}
 
 
 class AtomicIO(TorchCheckpointIO):
+    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return read_checkpoint(Path(path))
+
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
     ) -> None:
@@ -61,7 +64,7 @@ def require_resumable(path: Path, settings: Settings, fingerprint: str) -> None:
 
 
 class Checkpoints(Callback):
-    """Tracks the epoch with the lowest val/rmse, and writes last.ckpt and best.ckpt.
+    """Tracks the epoch with the best objective, and writes last.ckpt and best.ckpt.
 
     The best parameters are also inside last.ckpt, so one atomic write keeps a run resumable.
     Without a folder nothing is written.
@@ -69,18 +72,20 @@ class Checkpoints(Callback):
 
     def __init__(self, folder: Path | None, settings: Settings, module: RatingModule) -> None:
         self.folder, self.settings, self.module = folder, settings, module
-        self.best_rmse, self.best_epoch = math.inf, -1
+        self.best_loss, self.best_epoch = math.inf, -1
         self.best_state: dict[str, Tensor] = {}
         self._written_best, self._next_write = -1, 0.0
+        self._key = settings.sweep.objective.removeprefix("val/")
 
     def state_dict(self) -> dict[str, Any]:
         # A solver that cannot overfit ends with its last epoch, and has no use for the best one.
         state = self.best_state if self.module.solver.overfits else {}
-        return {"rmse": self.best_rmse, "epoch": self.best_epoch, "state": state}
+        return {self._key: self.best_loss, "epoch": self.best_epoch, "state": state}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.best_rmse, self.best_epoch = state_dict["rmse"], state_dict["epoch"]
-        self.best_state = state_dict["state"]
+        if self._key in state_dict:  # else the objective has changed, and the search starts anew
+            self.best_loss, self.best_epoch = state_dict[self._key], state_dict["epoch"]
+            self.best_state = state_dict["state"]
 
     @cached_property
     def _origin(self) -> dict[str, Any]:
@@ -107,8 +112,10 @@ class Checkpoints(Callback):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         module, done = self.module, trainer.current_epoch + 1
         with module.stopwatch.timing("write"):
-            if module.latest.get("val/rmse", math.inf) < self.best_rmse:
-                self.best_rmse, self.best_epoch = module.latest["val/rmse"], trainer.current_epoch
+            sweep = self.settings.sweep
+            loss = module.latest.get(sweep.objective, math.nan) * (-1 if sweep.maximize else 1)
+            if loss < self.best_loss:
+                self.best_loss, self.best_epoch = loss, trainer.current_epoch
                 self.best_state = {key: value.clone() for key, value in module.state_dict().items()}
             trainer.should_stop = self._out_of_patience(done)
             ending = trainer.should_stop or done == trainer.max_epochs

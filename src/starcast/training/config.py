@@ -2,21 +2,26 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import hydra
+import numpy as np
 import yaml
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path, get_args_parser
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.utils import setup_globals
 from hydra.errors import HydraException, MissingConfigException
-from omegaconf import DictConfig, OmegaConf
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from starcast.errors import StarcastError
+from starcast.errors import StarcastError, require
 
 PACKAGE, ROOT = "starcast.conf", "train"
 GROUPS = ("data", "model", "head", "solver", "trainer")
@@ -27,9 +32,31 @@ OmegaConf.register_new_resolver(
 )
 
 
+def config_loader(folder: str | None = None) -> ConfigLoaderImpl:
+    """Hydra's loader, without the global state that a user's own Hydra application holds."""
+    setup_globals()
+    path = create_config_search_path(f"pkg://{PACKAGE}")
+    if folder:
+        require(Path(folder).is_dir(), f"--config-dir {folder} is not a folder")
+        path.prepend("command-line", f"file://{Path(folder).resolve()}", SearchPathQuery("schema"))
+    return ConfigLoaderImpl(path)
+
+
 def compose(overrides: Sequence[str], root: str = ROOT) -> DictConfig:
-    with explained(), hydra.initialize_config_module(PACKAGE, version_base="1.3"):
-        return hydra.compose(root, prepared(overrides))
+    with explained():
+        config = config_loader().load_configuration(root, prepared(overrides), RunMode.RUN, False)
+    with open_dict(config):
+        del config["hydra"]
+    return config
+
+
+def spelled(value: Any) -> str:
+    """A Python value in the grammar of Hydra's overrides."""
+    if isinstance(value, Mapping):
+        return f"{{{','.join(f'{key}:{spelled(own)}' for key, own in value.items())}}}"
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(spelled, value))}]"
+    return quoted(value) if isinstance(value, str) else json.dumps(np.asarray(value).item())
 
 
 def quoted(text: str) -> str:
@@ -46,7 +73,9 @@ def prepared(words: Sequence[str]) -> list[str]:
     chosen = dict(word.partition("=")[::2] for word in overrides)
     for word in words:
         if word.startswith("from="):
-            overrides = [*_saved(Path(word.removeprefix("from=")).expanduser(), chosen), *overrides]
+            folder = get_args_parser().parse_known_args(flags)[0].config_dir
+            taken = {key.lstrip("+~") for key in chosen} | _preset_keys(overrides, folder)
+            overrides = [*_saved(Path(word.removeprefix("from=")).expanduser(), taken), *overrides]
 
     # Hydra first composes without the swept overrides, and would miss a swept group's settings.
     swept = tuple(f"{group}." for group in GROUPS[1:] if "," in chosen.get(group, ""))
@@ -54,11 +83,31 @@ def prepared(words: Sequence[str]) -> list[str]:
     return flags + [w.replace("=", "=choice(", 1) + ")" if w in deferred else w for w in overrides]
 
 
-def _saved(path: Path, chosen: Collection[str]) -> list[str]:
-    """A saved config as overrides, less the groups and settings that the command line chooses."""
+def _preset_keys(overrides: Sequence[str], folder: str | None) -> set[str]:
+    """The groups and settings that an `experiment=` or a `sweep=` among these overrides sets."""
+    loader, keys = config_loader(folder), set[str]()
 
-    def spelled(value: Any) -> str:
-        return quoted(value) if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+    def add(prefix: str, value: Any) -> None:
+        for key, own in value.items() if isinstance(value, dict) else ():
+            add(f"{prefix}{key}.", own)
+        if not isinstance(value, dict):
+            keys.add(prefix[:-1])
+
+    for word in overrides:
+        group, _, names = word.lstrip("+").partition("=")
+        for name in names.split(",") if group in ("experiment", "sweep") else ():
+            listing = loader.compute_defaults_list(ROOT, [f"{group}={name}"], RunMode.RUN)
+            keys |= listing.overrides.override_choices.keys() - {"sweep"}
+            for entry in listing.defaults:
+                if str(entry.config_path).startswith(f"{group}/") and not entry.package:
+                    loaded = loader.repository.load_config(str(entry.config_path))
+                    assert loaded is not None
+                    add("", OmegaConf.to_container(loaded.config))
+    return keys | {re.sub(r"^sweep\.(space|spaces\.\w+)\.", "", key) for key in keys}
+
+
+def _saved(path: Path, chosen: Collection[str]) -> list[str]:
+    """A saved config as overrides, less the groups and settings that are `chosen` anew."""
 
     def leaves(key: str, value: Any) -> list[str]:
         if isinstance(value, dict):
@@ -73,6 +122,7 @@ def _saved(path: Path, chosen: Collection[str]) -> list[str]:
             for key in ("seed", "folds", "refit")
             if key not in chosen
         ]
+        overrides += leaves("sweep", saved.get("sweep", {}))
         for group in GROUPS[:-1]:  # the trainer belongs to the machine
             if group not in chosen:
                 overrides += [f"{group}={saved[group].pop('name')}", *leaves(group, saved[group])]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -101,15 +102,16 @@ def fit(
     `scorer` takes the place of the one that `settings.model` describes.
     """
     device, timing, fused = place.device, place.stopwatch.timing, settings.solver.name != "autograd"
-    with _quiet(), workers(device) if fused else nullcontext():
+    # Under Slurm, Lightning resumes from any hpc_ckpt_* file in its root folder. This one is empty.
+    with _quiet(), workers(device) if fused else nullcontext(), TemporaryDirectory() as root:
         with timing("log"):
             logger = logs and TensorBoardLogger(logs, "", "", default_hp_metric=False)
             writer = logger and logger.experiment
         with timing("kernel"):
             _warm_up(settings, dataset, device)
         with timing("fit"):
-            solver = build_solver(settings, dataset, device, place.world, scorer)
-            module = RatingModule(solver, place.stopwatch)
+            solver = build_solver(settings, dataset, device, place.world, scorer, keep_best, epochs)
+            module = RatingModule(solver, place.stopwatch, settings.sweep.objective)
             keeper = Checkpoints(checkpoints, settings, module)
             callbacks: list[Callback] = [keeper] if keep_best else []
             if settings.trainer.progress:
@@ -128,6 +130,7 @@ def fit(
                 strategy=_strategy(device, place.world, fused),
                 devices=settings.trainer.devices,
                 num_nodes=settings.trainer.num_nodes,
+                default_root_dir=root,
                 max_epochs=epochs or solver.epochs,
                 logger=logger or False,
                 callbacks=callbacks,

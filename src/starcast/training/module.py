@@ -7,8 +7,10 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from starcast.errors import DivergenceError
+from starcast.errors import DivergenceError, require
+from starcast.evaluation.full import evaluate
 from starcast.evaluation.metrics import RatingMetrics
+from starcast.inference.catalogue import Catalogue
 from starcast.models.model import Batch
 from starcast.solvers.base import Solver
 from starcast.training.stopwatch import Stopwatch
@@ -19,12 +21,12 @@ CURVE_SAMPLE = 1 << 12  # the training curves are measured on this many ratings
 class RatingModule(LightningModule):
     """The ratings already lie on the device, so a "batch" is only the number of a step."""
 
-    def __init__(self, solver: Solver, stopwatch: Stopwatch) -> None:
+    def __init__(self, solver: Solver, stopwatch: Stopwatch, objective: str) -> None:
         super().__init__()
         problem = solver.problem
         self.solver, self.model, self.stopwatch = solver, problem.model, stopwatch
         self.automatic_optimization = solver.optimizer() is not None
-        self.kernels = solver.kernels
+        self.kernels, self.objective = solver.kernels, objective
         self.latest: dict[str, float] = {}
         with stopwatch.timing("validation"):
             val = problem.dataset.val
@@ -70,6 +72,11 @@ class RatingModule(LightningModule):
             with self.stopwatch.timing("validation"):
                 self.val_metrics.update(self.model, self.val)
                 self.latest |= self.val_metrics.compute("val")
+                if self.objective not in self.latest:
+                    data = self.solver.problem.dataset
+                    found = evaluate(self.model, Catalogue.of(data), data.val, "val").metrics
+                    require(self.objective in found, f"these ratings have no {self.objective}")
+                    self.latest[self.objective] = found[self.objective]
 
     def on_train_epoch_start(self) -> None:
         with self.stopwatch.timing("log"):

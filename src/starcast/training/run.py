@@ -22,16 +22,16 @@ from starcast.data.ratings import Dataset
 from starcast.devices import describe
 from starcast.errors import StarcastError, require
 from starcast.files import contents, folder_for, remove_drafts, replacing
-from starcast.training.building import check_compatible
+from starcast.folders import ANALYSES, HEADING, OUTPUTS, SWEEP, marker, require_unclaimed
+from starcast.messages import printable
+from starcast.training.building import check_compatible, unused_inputs
 from starcast.training.processes import in_every_process, launched_as
 from starcast.training.schema import plain_config
 from starcast.training.settings import Settings, check
+from starcast.training.sizing import sized
 
 log = logging.getLogger("starcast")
-# What explore, baselines and study write, which a run leaves alone.
-_HARMLESS = {".lock", "report.html", "baselines.csv", "penalty.png", "genres.png", "folds.csv"}
-_HARMLESS |= {"study.csv", "study.png", "coefficients.csv", "coefficients.png"}
-_HEADING = "# Starcast settings; reuse them with `starcast train from=FILE`."
+_HARMLESS = {".lock", ANALYSES, *(name for names in OUTPUTS.values() for name in names)}
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Run:
 
     folder: Path
     metrics: dict[str, Any]
+    synthetic: bool = False
 
 
 def run(config: DictConfig) -> Run:
@@ -47,18 +48,20 @@ def run(config: DictConfig) -> Run:
     folder, device = folder_for(settings.out), settings.trainer.device()
     place = launched_as(settings.trainer)
     if place and place[0].rank:
-        _train(settings, read_data(settings, device), folder, None)
+        dataset = read_data(settings, device)
+        _train(check(sized(config, dataset, folder)), dataset, folder, None)
         return Run(folder, {})
     require_unused(folder, settings.resume, "config.yaml")
     dataset = read_data(settings, device)
     with claimed(folder, settings.resume, "config.yaml"):
         announce(settings, dataset, device, folder / "tensorboard")
-        return finish(config, dataset, folder)
+        return finish(sized(config, dataset, folder, tell=True), dataset, folder)
 
 
 def require_unused(folder: Path, resume: bool, marker: str) -> None:
     """A folder must be empty, or be resumed and hold the `marker` file of an earlier run."""
     require(not folder.is_file(), f"out={folder} is a file")
+    require_unclaimed(folder)
     if contents(folder) - _HARMLESS:
         ours = _kind(folder) == marker
         advice = "choose another out=" + ", or add resume=true to continue it" * ours
@@ -67,13 +70,9 @@ def require_unused(folder: Path, resume: bool, marker: str) -> None:
 
 def _kind(folder: Path) -> str | None:
     """The marker of the sweep or run in a folder, if it holds one that can be continued."""
-    if (folder / "sweep.json").exists():
-        return "sweep.json"
-    # Any project may have a config.yaml, and a model without checkpoints could only be replaced.
-    config = folder / "config.yaml"
-    ours = config.is_file() and config.read_bytes().startswith(_HEADING.encode())
     whole = (folder / "checkpoints").exists() or not (folder / "model").exists()
-    return "config.yaml" if ours and whole else None
+    # A model without checkpoints could only be replaced.
+    return found if (found := marker(folder)) == SWEEP or whole else None
 
 
 def read_data(settings: Settings, device: torch.device) -> Dataset:
@@ -103,7 +102,7 @@ def claimed(folder: Path, resume: bool, marker: str) -> Iterator[None]:
 
 def announce(settings: Settings, dataset: Dataset, device: torch.device, logs: Path) -> None:
     processes = settings.trainer.devices * settings.trainer.num_nodes
-    log.info(dataset.summary())
+    log.info(printable("\n".join([dataset.summary(), *unused_inputs(settings, dataset)])))
     log.info(f"Device: {describe(device)}" + f", {processes} processes" * (processes > 1))
     log.info(f"Watch with: tensorboard --logdir {shlex.quote(str(logs))}")
 
@@ -122,13 +121,15 @@ def finish(
                 require_resumable(last, settings, data.fingerprint)
     save_config(config, folder / "config.yaml")
     _train(settings, dataset, folder, validation)
-    return Run(folder, json.loads((folder / "metrics.json").read_text()))
+    return Run(
+        folder, json.loads((folder / "metrics.json").read_text()), settings.data.name == "demo"
+    )
 
 
 def save_config(config: DictConfig, path: Path) -> None:
-    saved = {key: value for key, value in plain_config(config).items() if key != "sweep"}
+    saved = plain_config(config) | {"sweep": {"objective": config.sweep.objective}}
     with replacing(path) as draft:
-        draft.write_text(_HEADING + "\n" + yaml.safe_dump(saved, sort_keys=False))
+        draft.write_text(HEADING + "\n" + yaml.safe_dump(saved, sort_keys=False))
 
 
 def _train(

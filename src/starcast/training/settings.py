@@ -17,6 +17,7 @@ from starcast.solvers.gibbs.assembly import GibbsSettings
 from starcast.solvers.newton import NewtonSettings
 from starcast.solvers.sgd import SgdSettings
 from starcast.training.schema import plain_config, typed
+from starcast.training.sizing import sized
 
 OBJECTIVES = [f"val/{name}" for name in ("rmse", "mae", "nll", "rps", "ece", "fcp")]
 _SOLVERS = {
@@ -126,8 +127,11 @@ class Settings:
 
 
 def check(config: DictConfig) -> Settings:
-    """Check the types, ranges and combinations of a composed config."""
-    plain = plain_config(config)
+    """Check the types, ranges and combinations of a composed config.
+
+    Until the data is read, a setting that is `auto` has its value for a small data set.
+    """
+    plain = plain_config(sized(config, None))
     plain["sweep"] = {k: v for k, v in plain["sweep"].items() if k not in ("space", "spaces")}
     settings = typed(Settings, plain, "")
     name = settings.solver["name"]

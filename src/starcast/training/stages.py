@@ -11,9 +11,10 @@ from starcast.data.ratings import Dataset
 from starcast.devices import describe
 from starcast.evaluation.full import evaluate
 from starcast.files import write_json
+from starcast.folders import HISTORY
 from starcast.inference.catalogue import Catalogue
 from starcast.inference.checkpoint import write_context
-from starcast.inference.store import HISTORY, load_model, read_history, save_model
+from starcast.inference.store import load_model, read_history, save_model
 from starcast.inference.trained import Trained
 from starcast.solvers.base import World
 from starcast.training import board
@@ -74,7 +75,7 @@ def train_and_save(
 
     with timing("watch"):
         trained = Trained.finish(
-            fitted.model, catalogue, read_history(checkpoints / HISTORY), device
+            fitted.model, catalogue, read_history(checkpoints / HISTORY)[0], device
         )
     with timing("write"):
         save_model(folder / "model", trained)

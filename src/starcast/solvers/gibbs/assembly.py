@@ -138,7 +138,9 @@ def _add_moods(
 ) -> dict[str, Effect]:
     """Moods from the longest window down, for as long as windows hold several ratings each."""
     effects: dict[str, Effect] = {}
-    room = MAX_WINDOWS
+    room, timed = MAX_WINDOWS, None
+    if train.time is not None and train.time.isnan().any():
+        timed = (~train.time.isnan())[order].float()  # a rating without a time has no mood
     for seconds in lengths if train.time is not None else []:
         assert train.time is not None
         mood, shards, keys, count = Mood.of_length(seconds, order.device), [], [], 0
@@ -155,6 +157,6 @@ def _add_moods(
         scorer.moods.append(mood)
         # No features: an unseen window must have a mean of zero.
         design = Design.of([torch.zeros(count, 1, device=order.device)])
-        effects[f"mood{len(effects)}"] = Effect(shards, design, DEVIATIONS["mood"])
+        effects[f"mood{len(effects)}"] = Effect(shards, design, DEVIATIONS["mood"], timed)
         room -= count
     return effects

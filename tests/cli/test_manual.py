@@ -1,0 +1,116 @@
+"""Every example in the manual, each program and each command in a process of its own.
+
+Synthetic files stand in for the user's own and for MovieLens.
+"""
+
+import multiprocessing
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from helpers import FILES, planted, train
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NEEDS_HARDWARE = re.compile(r"devices=4|slurm|gpu|torchrun")
+# A command is forked from a process that has imported some libraries, but nothing of ours.
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(["lightning.pytorch", "torch._dynamo", "numba", "pandas"])
+
+
+def examples(pattern):
+    return [
+        pytest.param(page, textwrap.dedent(text), id=f"{page.stem}-{n}")
+        for page in PAGES
+        for n, text in enumerate(re.findall(pattern, page.read_text()))
+    ]
+
+
+@pytest.fixture(scope="session")
+def workplace(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder := tmp_path_factory.mktemp("manual"))
+        ratings = planted(users=200, items=40, timed=True)[["user", "item", "rating", "time"]]
+        items = pd.read_csv("items.csv")
+        items.loc[:1, "title"] = ["Godfather, The (1972)", "Hamlet (1996)"]
+        test = ratings[::10]
+        tables = {"ratings": ratings, "items": items, "test": test, "pairs": test[["user", "item"]]}
+        tables["my_ratings"] = pd.DataFrame({"item": [1, 2, 3], "rating": [5, 1, 4]})
+        films = {"Name": items.title[:3], "Letterboxd URI": "", "Rating": 4.5}
+        for name, table in (tables | {"letterboxd_ratings": pd.DataFrame(films)}).items():
+            table.to_csv(f"{name}.csv", index=False)
+        for name in ("users.txt", "in_stock.txt"):
+            Path(name).write_text("3\n5\n")
+        Path("movielens").mkdir()
+        parts = {"u.data": ratings, "u1.base": ratings.drop(test.index), "u1.test": test}
+        for name, table in parts.items():
+            table.to_csv(f"movielens/{name}", sep="\t", header=False, index=False)
+        for name, table in {
+            "train.txt": parts["u1.base"],
+            "test.txt": test,
+            "movies.dat": items,
+        }.items():
+            table.to_csv(name, sep="\t", header=False, index=False)
+        items.assign(a=0, b=0, c=0, genre=1).to_csv(
+            "movielens/u.item", sep="|", header=False, index=False
+        )
+        Path("movielens/u.genre").write_text("Drama|0\nComedy|1\n")
+        shutil.make_archive("ml-10m", "zip", base_dir="movielens")
+        train(*FILES, "solver.sweeps=30", "model.rank=4", "out=RUN")
+        for name in ("MODEL", "RUN1", "RUN2"):
+            shutil.copytree("RUN", name)
+    return folder
+
+
+@pytest.fixture
+def prepared(workplace, page):
+    """A file that the page tells its reader to write has a first line that names it."""
+    shutil.copytree(workplace, ".", dirs_exist_ok=True)
+    for name, text in re.findall(r"(?s)```\w+\n# file: (\S+)\n(.*?)```", page.read_text()):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+@pytest.mark.parametrize(("page", "code"), examples(r"(?s)```python\n(?!# file)(.*?)```"))
+def test_python(prepared, page, code):
+    Path("example.py").write_text(code)
+    done = subprocess.run([sys.executable, "example.py"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("page", "lines"), examples(r"(?m)(?:^    (?:starcast|tensorboard) .*\n\n?)+")
+)
+def test_shell(prepared, page, lines):
+    for line in lines.splitlines():
+        words = shlex.split(line, comments=True)
+        if words[:1] != ["starcast"] or NEEDS_HARDWARE.search(line):
+            continue
+        if "data=ml-" in line and "data.path" not in line:
+            words.append("data.path=movielens")
+        words += ["sweep.trials=2"] * ("sweep=tpe" in words)
+        words += ["model.rank=10", "solver.lr=0.6"] * ("sweep=classic" in words)
+        words += ["k=[2,4]", "folds=2"] * ("study" in words)
+        for word in words if words[1] == "train" and "resume=true" not in words else ():
+            if word.startswith("out=") and Path(word[4:], "config.yaml").exists():
+                shutil.rmtree(word[4:])  # the lines of a block are alternatives
+        assert run(words) == 0, line
+
+
+def run(words):
+    if any("hydra/launcher" in word for word in words):  # their workers outlive a forked process
+        return subprocess.run([sys.executable, "-m", *words]).returncode
+    with pytest.MonkeyPatch.context() as patch:  # the new process takes these over
+        patch.setattr(sys, "argv", words)
+        patch.setattr(sys, "path", [path for path in sys.path if path != str(ROOT / "tests")])
+        process = FORKS.Process(target=runpy.run_module, args=("starcast", None, "__main__"))
+        process.start()
+    process.join()
+    return process.exitcode
