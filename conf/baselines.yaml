@@ -3,7 +3,6 @@ defaults:
   - _self_
   - data: demo
 
-out: null      # the folder for the table and plots; null makes a new one under runs/
 penalty: null  # of the ridge effects; null picks from 1 to 10 on the validation rows
 hybrid: false  # also train and score model=neighbours
 runs: []       # trained runs to score on the same test rows

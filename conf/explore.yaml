@@ -3,8 +3,6 @@ defaults:
   - _self_
   - data: demo
 
-out: null  # the folder for report.html; null makes a new one under runs/
-
 hydra:
   help:
     app_name: starcast explore

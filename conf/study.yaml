@@ -6,7 +6,6 @@ defaults:
   - solver: newton
   - model: neighbours
 
-out: null                   # the folder for the tables and plots; null makes a new one under runs/
 k: [5, 10, 15, 20, 25, 30]  # takes the place of model.k_users and model.k_items
 folds: 10
 

@@ -16,12 +16,12 @@ BIN = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
 TESTED_TORCH = "torch==2.13.0"
 STEPS = {
     "demo": ["starcast train"],
-    "test": ["ruff check", "ruff format --check", "mypy", "pytest -n 2"],
+    "test": ["ruff check", "ruff format --check", "mypy", "lint-imports", "pytest -n 2"],
 }
 
 
-def module(*words: str) -> None:
-    if code := subprocess.run([BIN / "python", "-m", *words], cwd=ROOT).returncode:
+def call(program: str, *words: str) -> None:
+    if code := subprocess.run([BIN / program, *words], cwd=ROOT).returncode:
         sys.exit(code)
 
 
@@ -32,9 +32,18 @@ def main() -> None:
     if not BIN.exists():
         venv.create(BIN.parent, with_pip=True)
     print("Installing into .venv; the first time takes a few minutes.", flush=True)
-    module("pip", "install", "--quiet", TESTED_TORCH, "-e", ".[test]" if task == "test" else ".")
+    call(
+        "python",
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        TESTED_TORCH,
+        "-e",
+        ".[test]" if task == "test" else ".",
+    )
     for step in STEPS[task]:
-        module(*step.split())
+        call(*step.split())
     if task == "demo":
         activate = r".venv\Scripts\activate" if os.name == "nt" else "source .venv/bin/activate"
         print(f"To have these commands on your path, first run: {activate}")

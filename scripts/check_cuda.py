@@ -12,11 +12,12 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from benchmarking import data_overrides, parser, scratch, table
 
+sys.path.append(str(Path(__file__).parents[1]))  # so that it runs by its path, from anywhere
 import starcast
+from scripts.benchmarks.common import data_overrides, parser, scratch, table
+from starcast.data.dataset import Dataset
 from starcast.data.loading import load_dataset
-from starcast.data.ratings import Dataset
 from starcast.training.building import build_solver
 from starcast.training.config import compose
 from starcast.training.settings import check

@@ -1,18 +1,24 @@
 """Synthetic data, and short ways to train on it."""
 
+import signal
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pandas as pd
+import pytest
 import torch
+from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 import starcast
 from starcast.data.loading import load_dataset
 from starcast.threads import workers
+from starcast.training import checkpoints
 from starcast.training.building import build_solver
 from starcast.training.config import compose
+from starcast.training.module import SolverModule
 from starcast.training.settings import check
 
 SHORT = {
@@ -54,6 +60,9 @@ def planted(users=300, items=200, density=0.3, rank=2, item_spread=0.15, timed=F
 FILES = ["data=file", "data.path=ratings.csv", "data.items=items.csv", "data.users=users.csv"]
 
 
+OWN = ["--config-dir", str(Path(__file__).with_name("own"))]
+
+
 def train(*overrides):
     """A run on the CPU, unless an override says otherwise."""
     return starcast.train("trainer.progress=false", "trainer.accelerator=cpu", *overrides)
@@ -93,7 +102,10 @@ def solved(*overrides, device="cpu"):
 
 
 def parameters(run):
-    return starcast.load(getattr(run, "folder", run), "cpu").model.state_dict()
+    folder = Path(getattr(run, "folder", run))
+    folder = folder / "model" if (folder / "model").exists() else folder
+    state = load_file(folder / "parameters.safetensors")
+    return {name: tensor for name, tensor in state.items() if name.startswith(("scorer.", "head."))}
 
 
 def assert_identical(first, second):
@@ -101,12 +113,44 @@ def assert_identical(first, second):
 
 
 def events(folder):
-    return EventAccumulator(
-        str(Path(folder, "tensorboard")), {"histograms": 0, "scalars": 0}
-    ).Reload()
+    """Of a run, a trial, or a sweep's winner."""
+    [logs] = {file.parent for file in Path(folder).glob("*/events.*")}
+    return EventAccumulator(str(logs), {"histograms": 0, "scalars": 0}).Reload()
 
 
 def hparams(log):
     content = log.PluginTagToContent("hparams")["_hparams_/session_start_info"]
     values = HParamsPluginData.FromString(content).session_start_info.hparams
     return {key: getattr(value, value.WhichOneof("kind")) for key, value in values.items()}
+
+
+def interrupted(monkeypatch, after_steps, *overrides):
+    """Run until Ctrl-C, with a checkpoint after every epoch."""
+    step, calls, handler = SolverModule.training_step, [], signal.getsignal(signal.SIGINT)
+
+    def fragile(self, batch, index):
+        calls.append(index)
+        if len(calls) > after_steps:
+            raise KeyboardInterrupt
+        return step(self, batch, index)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(checkpoints, "WRITING_SHARE", 1e9)
+        patch.setattr(SolverModule, "training_step", fragile)
+        train(*overrides)
+    assert signal.getsignal(signal.SIGINT) == handler
+
+
+def curve(run, tag):
+    return {event.step: event.value for event in events(run.folder).Scalars(tag)}
+
+
+def onnx_outputs(folder, frame):
+    tables = {side: pd.read_parquet(f"{folder}/{side}s.parquet") for side in ("user", "item")}
+    inputs = {
+        side: frame[side].map(t.set_index("id")["index"]).fillna(len(t) - 1).to_numpy(np.int64)
+        for side, t in tables.items()
+    }
+    session = onnxruntime.InferenceSession(f"{folder}/model.onnx")
+    assert len(session.run(None, {side: index[:1] for side, index in inputs.items()})[0]) == 1
+    return np.column_stack(session.run(None, inputs))

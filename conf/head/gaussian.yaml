@@ -1,1 +1,2 @@
 name: gaussian
+_target_: starcast.models.heads.GaussianHead

@@ -4,6 +4,7 @@ defaults:
 
 model:
   name: neighbours
+  _target_: starcast.models.neighbours.Neighbours.of
   k_users: 30      # nearest raters of the item, for each of two proximities
   k_items: 30      # nearest items that the user rated, likewise
   centred: true    # centred, similarity-weighted regressors instead of raw ratings

@@ -3,6 +3,7 @@ defaults:
   - _self_
 
 name: sgd
+_target_: starcast.solvers.sgd.Sgd
 epochs: 20
 patience: null  # stop after this many epochs without a better sweep.objective
 lr: 0.6

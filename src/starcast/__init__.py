@@ -6,29 +6,75 @@ PyTorch and Lightning take seconds to import, so they are imported by the calls 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from starcast.errors import StarcastError
+from starcast.errors import StarcastError, require
+from starcast.version import __version__
 
 if TYPE_CHECKING:
     from starcast.analysis.results import Analysis
     from starcast.data.reading import Source
-    from starcast.inference.description import ScorerFactory
+    from starcast.evaluation.metrics import Forecast
+    from starcast.inference.description import Factory
+    from starcast.models.contracts import DataDescription
+    from starcast.models.heads import GaussianHead, Head, OrdinalHead, Score
     from starcast.predictor import Predictor
+    from starcast.solvers.base import Solver
+    from starcast.training.public import RatingDataModule, RatingModule
     from starcast.training.run import Run
 
-__all__ = ["StarcastError", "baselines", "explore", "export", "fit", "load", "study", "train"]
+__all__ = [
+    "DataDescription",
+    "Forecast",
+    "GaussianHead",
+    "Head",
+    "OrdinalHead",
+    "RatingDataModule",
+    "RatingModule",
+    "Score",
+    "Solver",
+    "StarcastError",
+    "__version__",
+    "baselines",
+    "explore",
+    "export",
+    "fit",
+    "load",
+    "study",
+    "train",
+]
+_HOMES = {
+    "DataDescription": "models.contracts",
+    "Forecast": "evaluation.metrics",
+    "Solver": "solvers.base",
+    **dict.fromkeys(("GaussianHead", "Head", "OrdinalHead", "Score"), "models.heads"),
+    **dict.fromkeys(("RatingDataModule", "RatingModule"), "training.public"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'starcast' has no attribute {name!r}")
+    return getattr(import_module(f"starcast.{_HOMES[name]}"), name)
+
+
+def _command(name: str, words: Sequence[str]) -> Any:
+    from starcast.entry import main
+
+    result = main(name, words)
+    require(result is not None, "flags that only print belong on the command line")
+    return result
 
 
 def train(*overrides: str) -> Run:
-    """Do what `starcast train` does with these words, such as "data=ml-100k" or "-m"."""
-    from starcast.training.entry import launch
+    """Do what `starcast train` does with these words, such as "data=ml-100k" or "-m".
 
-    run = launch(overrides)
-    assert run is not None, "flags that only print belong on the command line"
-    return run
+    Under another of Hydra's sweepers, the result is a list of runs.
+    """
+    return _command("train", overrides)
 
 
 def fit(
@@ -38,24 +84,25 @@ def fit(
     *,
     rank: int | None = None,
     solver: str | None = None,
-    head: str | None = None,
+    head: Factory | None = None,
     scale: Sequence[float] | None = None,
     seed: int | None = None,
     device: str | None = None,
-    scorer: ScorerFactory | None = None,
+    scorer: Factory | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Predictor:
-    """Train on all these ratings, in memory: nothing is held out and nothing is written.
+    """Train on all these ratings, in memory: nothing is written.
 
     What is left as None has its default under `starcast train`. `settings` takes any other key of
     that command, as in {"solver.sweeps": 50}. `scorer(user_rows, item_rows)` makes your own module.
+    Its epochs are first chosen on a tenth of the ratings, and it is then fitted on them all.
     """
     from starcast.predictor import Predictor
     from starcast.training.direct import fit_tables
 
     named = {
         "model.rank": rank,
-        "solver": solver or ("autograd" if scorer else None),
+        "solver": solver,
         "head": head,
         "data.scale": None if scale is None else [float(value) for value in scale],
         "seed": seed,
@@ -67,17 +114,23 @@ def fit(
 
 
 def load(
-    path: str | PathLike[str], device: str = "auto", scorer: ScorerFactory | None = None
+    path: str | PathLike[str],
+    device: str = "auto",
+    scorer: Factory | None = None,
+    head: Factory | None = None,
 ) -> Predictor:
     """Open a run folder or a model folder, on "cpu" or "gpu"; "auto" takes a GPU if it can.
 
-    A model with a scorer of your own needs the same `scorer` as it was fitted with.
+    A model with a scorer or a head of your own needs that class again, or its dotted name.
     """
     from starcast.devices import choose_device
+    from starcast.inference.description import OwnParts
     from starcast.inference.store import load_model
     from starcast.predictor import Predictor
 
-    return Predictor(load_model(Path(path).expanduser(), choose_device(device, "device"), scorer))
+    return Predictor(
+        load_model(Path(path).expanduser(), choose_device(device, "device"), OwnParts(scorer, head))
+    )
 
 
 def export(
@@ -86,32 +139,27 @@ def export(
     format: str = "model",
     with_history: bool = False,
     items_only: bool = False,
+    scorer: Factory | None = None,
+    head: Factory | None = None,
 ) -> None:
     """Write a checkpoint, run or model to a new folder, as a "model", "onnx" or "parquet"."""
     from starcast.inference import exporting
+    from starcast.inference.description import OwnParts
 
     source, folder = Path(source).expanduser(), Path(folder).expanduser()
-    exporting.export(source, folder, format, with_history, items_only)
-
-
-def _analyse(command: str, overrides: Sequence[str]) -> Analysis:
-    from starcast.training.entry import analyse
-
-    analysis = analyse(command, overrides)
-    assert analysis is not None, "flags that only print belong on the command line"
-    return analysis
+    exporting.export(source, folder, format, with_history, items_only, OwnParts(scorer, head))
 
 
 def explore(*overrides: str) -> Analysis:
     """Do what `starcast explore` does with these words."""
-    return _analyse("explore", overrides)
+    return _command("explore", overrides)
 
 
 def baselines(*overrides: str) -> Analysis:
     """Do what `starcast baselines` does with these words."""
-    return _analyse("baselines", overrides)
+    return _command("baselines", overrides)
 
 
 def study(*overrides: str) -> Analysis:
     """Do what `starcast study` does with these words."""
-    return _analyse("study", overrides)
+    return _command("study", overrides)

@@ -3,8 +3,6 @@
 import json
 import shutil
 import tempfile
-import time
-import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -80,10 +78,3 @@ def require_free(folder: Path, replaceable: Collection[str] = ()) -> None:
     require(not folder.is_file(), f"{folder} is a file")
     require(contents(folder) <= set(replaceable), f"{folder} is not empty: choose another folder")
     require(folder.resolve() != Path.cwd(), "choose a folder other than the current one")
-
-
-def folder_for(out: str | None) -> Path:
-    """The folder that `out=` names, or a new name under runs/."""
-    if out:
-        return Path(out).expanduser()
-    return Path("runs", f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{uuid.uuid4().hex[:4]}")

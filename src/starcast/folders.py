@@ -11,7 +11,7 @@ from starcast.files import write_json
 
 DESCRIPTION, HISTORY = "model.json", "history.safetensors"
 MODEL_FILES = (DESCRIPTION, "parameters.safetensors", "users.parquet", "items.parquet", HISTORY)
-CONFIG, SWEEP = "config.yaml", "sweep.json"
+CONFIG, SWEEP, MULTIRUN = "config.yaml", "sweep.json", "multirun.yaml"
 HEADING = "# Starcast settings; reuse them with `starcast train from=FILE`."
 ANALYSES = ".analyses.json"  # the checksum of each file that an analysis has written
 OUTPUTS = {
@@ -27,7 +27,7 @@ _RUN_FILES = (
     *("model", "checkpoints", "tensorboard"),
     *(f"model/{name}" for name in MODEL_FILES),
     *(f"checkpoints/{stage}{name}" for stage in ("", "refit/") for name in CHECKPOINT_FILES),
-    *(f"tensorboard/*{name}" for name in BOARD_FILES),
+    *(f"*/{name}" for name in BOARD_FILES),
 )
 
 
@@ -39,6 +39,8 @@ def marker(folder: Path) -> str | None:
     """The file that shows a folder to be a sweep or a run. Any project may have a config.yaml."""
     if (folder / SWEEP).is_file():
         return SWEEP
+    if (folder / MULTIRUN).is_file():
+        return MULTIRUN
     if (folder / CONFIG).is_file() and (folder / CONFIG).read_bytes().startswith(HEADING.encode()):
         return CONFIG
     return None

@@ -16,6 +16,8 @@ from starcast.data.table import with_index
 from starcast.data.values import index_of
 from starcast.devices import enough_memory
 from starcast.errors import require
+from starcast.evaluation.full import evaluate
+from starcast.evaluation.lists import list_metrics
 from starcast.files import require_free
 from starcast.folders import MODEL_FILES, is_model, require_unclaimed
 from starcast.inference import recommending, sources, store
@@ -161,9 +163,6 @@ class Predictor:
         Rows that the model was fitted on are scored apart, as `fitted/...`. A model without
         histories needs its training pairs as `exclude` to know them.
         """
-        from starcast.evaluation.full import evaluate  # torchmetrics takes a second to import
-        from starcast.evaluation.lists import list_metrics
-
         trained, catalogue, scale = self.trained, self.trained.catalogue, self.model.head.scale
         raw, rows = sources.read_pairs(ratings, catalogue, scale, True, self.model.uses_time)
         require(len(rows), f"{raw.table.name} holds no ratings")

@@ -4,11 +4,10 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
 import torch
-from helpers import assert_identical
+from helpers import assert_identical, onnx_outputs
 
 import starcast
 from starcast import StarcastError
@@ -45,17 +44,6 @@ def test_a_checkpoint_away_from_its_run_still_exports(study):
     starcast.export("best.ckpt", "model")
     lists = starcast.load("model").recommend(1, genres="Drama")
     assert len(lists) == 10 and set(lists.title) == {""}
-
-
-def onnx_outputs(folder, frame):
-    tables = {side: pd.read_parquet(f"{folder}/{side}s.parquet") for side in ("user", "item")}
-    inputs = {
-        side: frame[side].map(t.set_index("id")["index"]).fillna(len(t) - 1).to_numpy(np.int64)
-        for side, t in tables.items()
-    }
-    session = onnxruntime.InferenceSession(f"{folder}/model.onnx")
-    assert len(session.run(None, {side: index[:1] for side, index in inputs.items()})[0]) == 1
-    return np.column_stack(session.run(None, inputs))
 
 
 @pytest.mark.parametrize("kind", ["gibbs", "cloglog", "continuous"])

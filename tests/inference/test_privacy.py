@@ -32,21 +32,21 @@ def recovered(folder, frame):
     """The share of 100 users whose exact set of items non-negative least squares finds."""
     trained = starcast.load(folder, "cpu").trained
     users, items = (np.array(ids.to_pylist(), int) for ids in trained.catalogue.ids)
-    rows = trained.watching.evidence[:-1].T.double()
+    rows = trained.exposure.evidence[:-1].T.double()
     hits = []
-    for user, factors in zip(users[:100], trained.watching.user_factors, strict=False):
+    for user, factors in zip(users[:100], trained.exposure.user_factors, strict=False):
         weights = nnls(rows, factors[:-1], maxiter=10_000)[0]
         own = set(frame.item[frame.user == user])
         hits.append(set(items[np.argsort(-weights)[: len(own)]]) == own)
     return np.mean(hits)
 
 
-def test_who_rated_what_cannot_be_recovered_from_an_export(sparse):
+def test_implicit_features_cannot_be_recovered_from_an_export(sparse):
     model, frame = sparse
     starcast.export(model, "plain")
     assert recovered(model, frame) > 0.8 and recovered("plain", frame) < 0.05
     stored = load_file("plain/parameters.safetensors")
-    assert not [name for name in stored if "watching.user" in name]
+    assert not [name for name in stored if "exposure.user" in name]
 
 
 def test_an_export_holds_no_times(sparse):
@@ -75,8 +75,8 @@ def test_without_histories_the_lists_follow_the_taste_factors():
     frame = pd.DataFrame({"user": user, "item": item, "rating": rating})
     starcast.fit(frame, rank=2, solver="sgd").save("model")
     starcast.export("model", "plain")
-    watching = [starcast.load(name, "cpu").trained.watching for name in ("model", "plain")]
-    scores = [(own.user_factors @ own.item_factors.T).view(-1) for own in watching]
+    exposure = [starcast.load(name, "cpu").trained.exposure for name in ("model", "plain")]
+    scores = [(own.user_factors @ own.item_factors.T).view(-1) for own in exposure]
     assert torch.corrcoef(torch.stack(scores))[0, 1] > 0.7
 
 

@@ -9,7 +9,7 @@ from helpers import planted
 import starcast
 from starcast import StarcastError
 from starcast.cli.main import main
-from starcast.inference.titles import Titles
+from starcast.data.titles import Titles
 
 
 @pytest.fixture(scope="module")
@@ -31,8 +31,8 @@ def recommended(*words):
 def test_lists_equal_a_sort_of_every_unrated_item(study, model, by, n):
     users, items = (ids.to_pylist() for ids in model.trained.catalogue.ids)
     grid = pd.MultiIndex.from_product([users, items], names=["user", "item"]).to_frame(index=False)
-    grid, watching = model.predict(grid, probabilities=True), model.trained.watching
-    watch = (watching.user_factors[:-1] @ watching.item_factors[:-1].T).clamp(min=1e-9)
+    grid, exposure = model.predict(grid, probabilities=True), model.trained.exposure
+    watch = (exposure.user_factors[:-1] @ exposure.item_factors[:-1].T).clamp(min=1e-9)
     grid["high"] = grid.p_4 + grid.p_5
     grid["value"] = grid.prediction if by == "rating" else grid.high * watch.numpy().ravel()
     seen = pd.MultiIndex.from_frame(rated(study)[["user", "item"]])
@@ -141,7 +141,7 @@ def test_held_out_rows_can_be_hits_but_teach_the_would_watch_part_nothing(study,
     alone = starcast.fit(
         train, study / "items.csv", solver="sgd", settings={"data.val_fraction": 0.1}
     )
-    assert alone.trained.watching.item_factors.equal(model.trained.watching.item_factors)
+    assert alone.trained.exposure.item_factors.equal(model.trained.exposure.item_factors)
 
 
 @pytest.mark.parametrize(("solver", "head"), [("gibbs", "ordinal"), ("sgd", "gaussian")])

@@ -9,7 +9,7 @@ from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction, mangle_type
 
 from starcast.kernels import cuda_gibbs, cuda_sgd
-from starcast.kernels.interface import TERMS, Draw, Groups, Side, Slopes
+from starcast.kernels.interface import TERMS, Draw, Groups, SgdRows, Slopes
 
 TARGET = GPUTarget("cuda", int(sys.argv[1]), 32)
 
@@ -28,7 +28,7 @@ JITFunction.run = compile_instead
 index, values, table = torch.arange(4, dtype=torch.int32), torch.ones(4), torch.ones(4, 48)
 schedule = cuda_sgd.schedule(index, index, values, (index, index), 0)
 for l1, slopes in ((0.0, None), (0.1, Slopes(torch.ones(5, 9), 1.0))):
-    side = Side(table, values, torch.ones(4, TERMS), l1)
+    side = SgdRows(table, values, torch.ones(4, TERMS), l1)
     cuda_sgd.sgd_pass(schedule, side, side, slopes, (1.0, 0.5), 0)
 groups = Groups.of(torch.ones(4, dtype=torch.int64), index, cuda_gibbs.PIECE)
 cuda_gibbs.dots(groups, table, table)

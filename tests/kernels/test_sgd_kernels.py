@@ -5,9 +5,8 @@ from backends import BACKENDS, CARD, linux_only
 from starcast import kernels
 from starcast.data.scale import Scale
 from starcast.kernels import cpu_sgd, reference_sgd
-from starcast.kernels.interface import OFFSET, TERMS, Schedule, Side, Slopes, factor_table
+from starcast.kernels.interface import OFFSET, TERMS, Schedule, SgdRows, Slopes, factor_table
 from starcast.models.heads import OrdinalHead, Score
-from starcast.solvers.objective import loss_slopes
 
 CPU = torch.device("cpu")
 CASES = pytest.mark.parametrize(
@@ -18,11 +17,13 @@ CASES = pytest.mark.parametrize(
 def side(rows, rank, l1, device):
     factors = factor_table(rows, rank, device)
     factors[:, :rank] = torch.randn(rows, rank) * 0.2
-    return Side(factors, torch.randn(rows).to(device), (torch.rand(rows, TERMS) / 8).to(device), l1)
+    return SgdRows(
+        factors, torch.randn(rows).to(device), (torch.rand(rows, TERMS) / 8).to(device), l1
+    )
 
 
 def twin(original):
-    return Side(*(t.cpu().double() for t in original[:3]), original.l1)
+    return SgdRows(*(t.cpu().double() for t in original[:3]), original.l1)
 
 
 def slopes_for(ordinal, device):
@@ -68,7 +69,7 @@ def test_a_step_follows_the_gradient_of_the_head(name, device, link):
     score = (p * q).sum(1) + b + c + sum(s.terms[:, OFFSET] for s in before)
     head.loss(Score(score), level).sum().backward()
 
-    slopes = Slopes(loss_slopes(head, torch.linspace(-6, 6, 2049)).to(device), 6.0)
+    slopes = Slopes(head.loss_slopes(torch.linspace(-6, 6, 2049)).to(device), 6.0)
     kernel, rows = kernels.load(name, "sgd"), torch.arange(12)
     kernel.sgd_pass(scheduled(kernel, rows, rows, device, level), *sides, slopes, (1.0, 1.0), 0)
     expected = []

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from starcast.models.factorization import Factorization
-from starcast.models.time_terms import DAY, Drift, Mood
+from starcast.models.time_terms import DAY, Drift, WindowBias
 
 
 @pytest.mark.parametrize("repeats", [1, 5])
@@ -37,7 +37,7 @@ def test_drift_holds_its_last_value_in_the_future_and_without_a_time():
 
 
 def test_mood_only_applies_to_the_same_user_on_the_same_day():
-    mood = Mood(2)
+    mood = WindowBias(2)
     mood.keys = mood.key(torch.tensor([0, 1]), days(-3.2, 5.5))
     mood.effect += torch.tensor([1, 2])
     mood.variance += 7

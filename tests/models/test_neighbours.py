@@ -18,7 +18,9 @@ def small(density):
 
 
 def regressors(data, pairs, centred, shrinkage=0.0):
-    scorer = Neighbours.of(data, NeighbourSettings("neighbours", 4, 3, centred, shrinkage, True))
+    scorer = Neighbours.of(
+        starcast.DataDescription.of(data), **vars(NeighbourSettings(4, 3, centred, shrinkage, True))
+    )
     return scorer.regressors(torch.tensor(pairs.user), torch.tensor(pairs.item)).numpy()
 
 

@@ -68,7 +68,7 @@ def test_the_whole_chain_matches_the_closed_form_for_biases():
     samples = []
     for sweep in range(1500):
         chain.precision = torch.tensor([3.0])
-        chain.sweep(0, Draws(solver.problem, sweep))
+        chain.iterate(0, Draws(solver.problem, sweep))
         samples.append(torch.cat([effect.values for effect in biases]))
     torch.testing.assert_close(torch.stack(samples).mean(0), expected, atol=0.025, rtol=0)
     torch.testing.assert_close(torch.stack(samples).T.cov(), covariance, atol=0.015, rtol=0)
@@ -149,8 +149,8 @@ def test_planted_scores_are_recovered_by_a_compact_calibrated_model():
         assert high[part].mean().item() == pytest.approx(
             (rating[part] >= 4).float().mean().item(), abs=0.04
         )
-    doubt = model.scorer.uncertainty.user_doubt
-    assert doubt[-1] > 2 * doubt[:-1].mean() > 0
+    posterior = model.scorer.uncertainty.user_variance
+    assert posterior[-1] > 2 * posterior[:-1].mean() > 0
 
     def size(module):
         return sum(t.numel() for t in module.state_dict().values() if t.is_floating_point())
@@ -182,7 +182,7 @@ def test_new_users_are_predicted_from_their_attributes():
     assert errors[0] < errors[1] - 0.02
 
 
-def test_who_rated_what_informs_taste():
+def test_implicit_features_informs_taste():
     rng = np.random.default_rng(0)
     liking = np.outer(rng.choice([-1, 1], 1500), rng.choice([-1, 1], 100))
     user, item = np.nonzero(rng.random(liking.shape) < 0.05 + 0.03 * liking)
@@ -228,7 +228,7 @@ def test_the_pytorch_reference_walks_the_same_chain_as_the_kernel():
 
 def test_moods_stop_where_windows_hold_too_few_ratings_or_are_too_many(monkeypatch):
     planted(users=40, items=100, timed=True)  # about 7 ratings a day, and 1.3 in ten minutes
-    moods = solver_for(*FILES).problem.model.scorer.moods
+    moods = solver_for(*FILES).problem.model.scorer.window_biases
     assert [mood.seconds for mood in moods] == [86_400]
     monkeypatch.setattr("starcast.solvers.gibbs.assembly.MAX_WINDOWS", len(moods[0].keys) - 1)
-    assert not solver_for(*FILES).problem.model.scorer.moods
+    assert not solver_for(*FILES).problem.model.scorer.window_biases

@@ -5,7 +5,7 @@ from helpers import FILES, parameters, planted, solved, solver_for, train
 
 import starcast
 from starcast import StarcastError, kernels
-from starcast.evaluation.metrics import measure
+from starcast.evaluation.metrics import Forecast, measure
 from starcast.kernels import reference_sgd
 from starcast.kernels.interface import STEP
 from starcast.models.model import Batch
@@ -16,7 +16,9 @@ COMMON = [*FILES, "model.rank=3", "data.val_fraction=0"]
 
 def rmse(solver):
     problem = solver.problem
-    return measure(problem.model, Batch.of(problem.dataset.test, problem.device), "")["/rmse"]
+    return measure(Forecast.of(problem.model, Batch.of(problem.dataset.test, problem.device)), "")[
+        "/rmse"
+    ]
 
 
 @pytest.mark.parametrize("head", [["head=gaussian"], ["head.link=logit"], ["head.link=cloglog"]])
@@ -30,7 +32,7 @@ def test_sgd_and_autograd_reach_the_same_minimum(head):
     batch, costs = solver.problem.train, objective.costs(solver.settings, solver.unit)
     values = []
     for model in (solver.problem.model, starcast.load(run.folder, "cpu").model):
-        penalty = objective.total_penalty(model.scorer, costs, solver.problem.counts())
+        penalty = model.scorer.regularizer(costs, solver.problem.counts()).penalty()
         values.append((model.head.loss(model(batch), batch.rating).sum() + penalty).item())
     assert values[0] == pytest.approx(values[1], rel=2e-3)
 

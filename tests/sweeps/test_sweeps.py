@@ -55,7 +55,9 @@ def test_a_grid_ends_with_a_leaderboard_and_a_usable_winner(monkeypatch, ratings
         folder = run.folder / str(row["trial"])
         assert "test" not in (folder / "metrics.json").read_text()
         log = events(folder)
-        assert hparams(log) == {key: row[key] for key in ("model.rank", "solver.lr")}
+        assert (
+            hparams(log).items() >= {key: row[key] for key in ("model.rank", "solver.lr")}.items()
+        )
         assert log.Scalars("final/val_rmse")[0].value == pytest.approx(row["val/rmse"])
         assert len(log.Scalars("val/rmse")) == 6
 
@@ -111,7 +113,10 @@ def test_groups_can_be_swept_and_another_objective_chosen():
     )
     table = board(run)
     assert table["val/fcp"].is_monotonic_decreasing and len(table) == 4
-    assert hparams(events(run.folder / "3")) == {"solver": "autograd", "head": "ordinal"}
+    assert (
+        hparams(events(run.folder / "3")).items()
+        >= {"solver.name": "autograd", "head.name": "ordinal"}.items()
+    )
 
 
 @pytest.mark.parametrize("sweep", [GRID, [*SEARCH, "sweep.trials=14"]])

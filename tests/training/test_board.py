@@ -26,17 +26,17 @@ def test_every_solver_fills_every_tab(solver):
     assert at_kept_epoch("val/rmse") == pytest.approx(run.metrics["val/rmse"])
     assert at_kept_epoch("train/ratings_per_second") > 0
     cutpoints = starcast.load(run.folder).model.head.cutpoints().tolist()
-    assert [at_kept_epoch(f"cutpoints/{n}_{n + 1}") for n in range(1, 5)] == pytest.approx(
+    assert [at_kept_epoch(f"weights/cutpoints/{n}_{n + 1}") for n in range(1, 5)] == pytest.approx(
         cutpoints
     )
 
     tables = ("user_factors", "item_factors", "user_bias", "item_bias", "year_bias", "genre_bias")
-    assert set(log.Tags()["histograms"]) == {f"parameters/{name}" for name in tables}
-    assert log.Histograms("parameters/genre_bias")[-1].histogram_value.num == 3
+    assert set(log.Tags()["histograms"]) == {f"weights/{name}" for name in tables}
+    assert log.Histograms("weights/genre_bias")[-1].histogram_value.num == 3
     assert set(log.Tags()["images"]) == {
-        "val/reliability",
-        "val/confusion",
-        "val/error_by_activity",
+        "val_figures/reliability",
+        "val_figures/confusion",
+        "val_figures/error_by_activity",
     }
     assert hparams(log).items() >= {"model.rank": 3, "solver.name": solver}.items()
     assert log.Scalars("final/test_rmse")[0].value == pytest.approx(run.metrics["test/rmse"])

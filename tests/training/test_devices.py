@@ -25,7 +25,7 @@ def assert_counted_once_and_written_once(folder, single, trial=""):
     for name in ("test/count", "test/rmse", "val/rmse"):
         assert metrics[name] == pytest.approx(single.metrics[name], abs=1e-4)
     for path in [folder, *folder.glob("[0-9]")]:
-        assert len({file.name.split(".")[-2] for file in path.glob("tensorboard/events.*")}) == 1
+        assert len({file.name.split(".")[-2] for file in path.glob("*/events.*")}) == 1
     curves = (
         [e.value for e in events(f / trial).Scalars("val/rmse")] for f in (folder, single.folder)
     )

@@ -11,7 +11,7 @@ from starcast.training.config import compose
 from starcast.training.direct import configure
 from starcast.training.settings import check
 
-UNSPLIT = ["data.test_fraction=0", "data.val_fraction=0", "trainer.progress=false"]
+UNSPLIT = ["data.test_fraction=0", "data.val_fraction=0", "trainer.progress=false", "logger=none"]
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,8 @@ class Biases(torch.nn.Module):
 
 def test_a_users_own_scorer_is_trained_saved_and_ranked():
     ratings = planted(users=100, items=30, rank=0).drop(columns="score")
-    model = starcast.fit(ratings, scorer=Biases, settings={"solver.lr": 0.3})
+    settings = {"solver.lr": 0.3, "data.val_fraction": 0}
+    model = starcast.fit(ratings, scorer=Biases, settings=settings)
     means = ratings.groupby("item").rating.transform("mean")
     assert (model.predict(ratings).prediction - means).abs().mean() < 0.1
     model.save("model")

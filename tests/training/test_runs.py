@@ -1,5 +1,4 @@
 import json
-import signal
 from pathlib import Path
 
 import numpy as np
@@ -7,32 +6,13 @@ import pandas as pd
 import pytest
 import torch
 from filelock import FileLock
-from helpers import FILES, SHORT, assert_identical, parameters, planted, train
+from helpers import FILES, SHORT, assert_identical, interrupted, parameters, planted, train
 
 import starcast
 from starcast import StarcastError
-from starcast.training import checkpoints
-from starcast.training.module import RatingModule
 
 each_solver = pytest.mark.parametrize("solver", SHORT)
 OVERFIT = [*FILES, "solver=sgd", "solver.l2_user=0", "solver.l2_item=0", "solver.l2_row=0"]
-
-
-def interrupted(monkeypatch, after_steps, *overrides):
-    """Run until Ctrl-C, with a checkpoint after every epoch."""
-    step, calls, handler = RatingModule.training_step, [], signal.getsignal(signal.SIGINT)
-
-    def fragile(self, index):
-        calls.append(index)
-        if len(calls) > after_steps:
-            raise KeyboardInterrupt
-        return step(self, index)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(checkpoints, "WRITING_SHARE", 1e9)
-        patch.setattr(RatingModule, "training_step", fragile)
-        train(*overrides)
-    assert signal.getsignal(signal.SIGINT) == handler
 
 
 @each_solver
@@ -153,7 +133,7 @@ def test_a_run_never_overwrites_another():
         ("+model.depth=3", "model.depth"),
         ("model.rank=many", "model.rank: Value 'many'"),
         ("model.rank=-1", "model.rank must be 0 to"),
-        ("solver=adam", "no solver=adam; choose from autograd, gibbs, newton, sgd"),
+        ("solver=adam", "no solver=adam; choose from autograd, custom, gibbs, newton, sgd"),
         ("solver.l2_user=0.1", "setting of solver=autograd and solver=sgd"),
         ("solver=sgd solver.lr=0", "solver.lr must be at least"),
         ("solver=sgd solver.epochs=2.5", "solver.epochs: Value '2.5'"),

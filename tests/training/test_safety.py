@@ -19,7 +19,7 @@ import starcast
 from starcast import StarcastError, limits
 from starcast.cli.main import main
 from starcast.devices import choose_device
-from starcast.training.module import RatingModule
+from starcast.training.module import SolverModule
 
 STORED = Path(__file__).parents[1] / "inference/format1"
 
@@ -34,13 +34,13 @@ def test_under_slurm_no_fit_resumes_from_another(monkeypatch):
     shutil.copy(other.folder / "checkpoints/last.ckpt", "hpc_ckpt_1.ckpt")
     for name, value in {"NTASKS": "1", "JOB_ID": "7", "JOB_NAME": "x", "PROCID": "0"}.items():
         monkeypatch.setenv(f"SLURM_{name}", value)
-    step, handler = RatingModule.training_step, signal.getsignal(signal.SIGUSR1)
+    step, handler = SolverModule.training_step, signal.getsignal(signal.SIGUSR1)
 
-    def preempted(self, index):
+    def preempted(self, batch, index):
         os.kill(os.getpid(), signal.SIGUSR1)
-        return step(self, index)
+        return step(self, batch, index)
 
-    monkeypatch.setattr(RatingModule, "training_step", preempted)
+    monkeypatch.setattr(SolverModule, "training_step", preempted)
     monkeypatch.setattr("lightning.pytorch.trainer.connectors.signal_connector.call", lambda _: 0)
     assert_identical(train(*SHORT["sgd"]), clean)
     assert [path.name for path in Path().rglob("hpc_*")] == ["hpc_ckpt_1.ckpt"]
@@ -167,7 +167,7 @@ def test_an_analysis_replaces_only_its_own_files():
 def test_resuming_keeps_the_users_files_and_no_output_replaces_a_runs():
     words = ["sweep=tpe", *SHORT["sgd"], "out=run", "resume=true"]
     train(*words, "sweep.trials=1")
-    mine = [Path("run", name, "notes.txt") for name in ("model", "checkpoints", "tensorboard")]
+    mine = [Path("run", name, "notes.txt") for name in ("model", "checkpoints", "winner")]
     for path in mine:
         path.write_text("mine")
     assert train(*words, "sweep.trials=5").metrics["trial"] != 0

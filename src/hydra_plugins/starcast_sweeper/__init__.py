@@ -1,5 +1,7 @@
 """Starcast's sweeper. Every Hydra program imports this namespace, so it imports little itself."""
 
+from typing import Any
+
 from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
@@ -11,9 +13,8 @@ class StarcastSweeper(Sweeper):
     ) -> None:
         self.context, self.config = hydra_context, config
 
-    def sweep(self, arguments: list[str]) -> None:
+    def sweep(self, arguments: list[str]) -> Any:
         from starcast.sweeps.sweep import sweep
-        from starcast.training.entry import finished
 
         assert self.config is not None
-        finished.append(sweep(self.context, self.config, arguments))
+        return sweep(self.context, self.config, arguments)

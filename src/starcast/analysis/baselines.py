@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-import starcast
 from starcast.analysis.results import Analysis, output_folder, save
+from starcast.data.dataset import Dataset
 from starcast.data.loading import load_dataset
-from starcast.data.ratings import Dataset, Ratings
+from starcast.data.ratings import Ratings
 from starcast.data.settings import DataSettings
 from starcast.data.values import index_of
 from starcast.errors import require
+from starcast.evaluation.errors import mae, rmse
 from starcast.models.effects import EffectFitter, calendar
 from starcast.report import charts
 
@@ -25,7 +26,7 @@ PENALTIES = np.arange(1, 10.1, 0.25)
 @dataclass
 class Settings:
     data: DataSettings
-    out: str | None
+    out: str
     penalty: float | None
     hybrid: bool
     runs: list[str]
@@ -37,8 +38,8 @@ class Settings:
 
 def errors(prediction: np.ndarray, ratings: Ratings) -> tuple[float, float]:
     """RMSE and MAE."""
-    miss = prediction.astype(np.float64) - ratings.rating
-    return float(np.sqrt(np.square(miss).mean())), float(np.abs(miss).mean())
+    prediction = prediction.astype(np.float64, copy=False)
+    return rmse(prediction, ratings.rating), mae(prediction, ratings.rating)
 
 
 def penalty_curve(dataset: Dataset) -> pd.Series:
@@ -77,7 +78,10 @@ def ladder(dataset: Dataset, penalty: float) -> tuple[dict[str, np.ndarray], pd.
 
 
 def _run_predictions(folder: Path, dataset: Dataset) -> np.ndarray:
-    trained, test = starcast.load(folder).trained, dataset.test
+    from starcast.devices import choose_device  # PyTorch is slow to import
+    from starcast.inference.store import load_model
+
+    trained, test = load_model(folder, choose_device("auto", "device")), dataset.test
     users, items = (
         np.append(index_of(ids, own), np.int32(len(own)))
         for ids, own in zip(

@@ -9,8 +9,8 @@ import pandas as pd
 
 from starcast.analysis.results import Analysis, output_folder, save
 from starcast.data.arrays import tally
+from starcast.data.dataset import Dataset
 from starcast.data.loading import load_dataset
-from starcast.data.ratings import Dataset
 from starcast.data.settings import DataSettings
 from starcast.models.effects import calendar
 from starcast.report import charts
@@ -25,7 +25,7 @@ BINS = 40  # for a continuous scale
 @dataclass
 class Settings:
     data: DataSettings
-    out: str | None
+    out: str
 
 
 def _grouped(index: np.ndarray, total: np.ndarray, count: np.ndarray | None = None) -> pd.DataFrame:

@@ -8,8 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from starcast.data.settings import DataSettings
-from starcast.errors import require
-from starcast.files import folder_for, replacing
+from starcast.files import replacing
 from starcast.folders import OUTPUTS, record_analysed, require_analysed
 from starcast.inference.output import write_table
 from starcast.report.charts import render
@@ -25,10 +24,9 @@ class Analysis:
     verdict: str = ""
 
 
-def output_folder(command: str, out: str | None, data: DataSettings) -> Path:
+def output_folder(command: str, out: str, data: DataSettings) -> Path:
     """It may hold a run, or other analyses."""
-    require(not (folder := folder_for(out)).is_file(), f"out={folder} is a file")
-    require_analysed(folder, OUTPUTS[command], data.files)
+    require_analysed(folder := Path(out), OUTPUTS[command], data.files)
     return folder
 
 

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import pandas as pd
 import torch
@@ -11,11 +12,13 @@ from torch import Tensor
 from tqdm import tqdm
 
 from starcast.analysis.results import Analysis, output_folder, save
+from starcast.data.dataset import Dataset
 from starcast.data.loading import load_dataset
-from starcast.data.ratings import Dataset
 from starcast.data.settings import DataSettings
 from starcast.data.splits import folds
 from starcast.errors import require
+from starcast.evaluation.errors import rmse
+from starcast.models.contracts import DataDescription
 from starcast.models.heads import OrdinalHead
 from starcast.models.model import Batch
 from starcast.models.neighbours import MAX_K, Neighbours, NeighbourSettings
@@ -23,7 +26,7 @@ from starcast.models.regression import Regression
 from starcast.report import charts
 from starcast.solvers.newton import NewtonSettings
 from starcast.threads import workers
-from starcast.training.settings import HeadSettings
+from starcast.training.schema import arguments_of, typed
 
 log = logging.getLogger("starcast")
 # What each set of blocks leaves out. The items' Jaccard is the only one on content.
@@ -36,10 +39,10 @@ Key = tuple[str, int]  # the blocks, and k
 @dataclass
 class Settings:
     data: DataSettings
-    head: HeadSettings
-    solver: NewtonSettings
-    model: NeighbourSettings
-    out: str | None
+    head: Any
+    solver: Any
+    model: Any
+    out: str
     k: list[int]
     folds: int
 
@@ -49,19 +52,25 @@ class Settings:
             f"k must list numbers from 1 to {MAX_K}",
         )
         self.data.require_foldable(self.folds)
-        require(self.head.name != "gaussian", "the study needs head=ordinal")
+        require(self.head["name"] != "gaussian", "the study needs head=ordinal")
+        self.solver = typed(NewtonSettings, arguments_of(self.solver), "solver.")
+        self.model = typed(NeighbourSettings, arguments_of(self.model), "model.")
         self.k = sorted(set(self.k))
         self.model = replace(self.model, k_users=self.k[-1], k_items=self.k[-1])
+
+
+def _scorer(dataset: Dataset, settings: Settings) -> Neighbours:
+    return Neighbours.of(DataDescription.of(dataset), **vars(settings.model))
 
 
 def _fit_all(
     scorer: Neighbours, dataset: Dataset, settings: Settings, l2: float, starts: dict[Key, Tensor]
 ) -> Iterator[tuple[Key, Regression]]:
     """Every model takes its columns from the regressors of the largest."""
-    train, terms = Batch.of(dataset.train, CPU), scorer.terms()
+    train, terms = Batch.of(dataset.train, CPU), scorer.columns()
     x, head = (
         scorer.regressors(train.user, train.item),
-        OrdinalHead(dataset.scale, settings.head.link or "logit"),
+        OrdinalHead(dataset.scale, settings.head["link"]),
     )
     for blocks, left_out in LEFT_OUT.items():
         for k in settings.k[-1:] if blocks == "no content" else settings.k:
@@ -81,12 +90,10 @@ def _fold_errors(dataset: Dataset, settings: Settings, starts: dict[Key, Tensor]
     rows, ratings = [], dataset.train
     for held in tqdm(folds(ratings, settings.folds, settings.data.seed), unit="fold", disable=None):
         part, val = replace(dataset, train=ratings[~held]), Batch.of(ratings[held], CPU)
-        scorer = Neighbours.of(part, settings.model)
+        scorer = _scorer(part, settings)
         x = scorer.regressors(val.user, val.item)
         fits = _fit_all(scorer, part, settings, settings.solver.l2, starts)
-        rows.append(
-            {key: (fit.predict(x) - val.rating).square().mean().sqrt().item() for key, fit in fits}
-        )
+        rows.append({key: rmse(fit.predict(x), val.rating) for key, fit in fits})
     return pd.DataFrame(rows)
 
 
@@ -112,7 +119,7 @@ def _table(fits: dict[Key, Regression], errors: pd.DataFrame, ks: list[int]) -> 
 
 
 def _coefficients(fits: dict[Key, Regression], scorer: Neighbours, levels: int) -> pd.DataFrame:
-    parts, terms = [], scorer.terms()
+    parts, terms = [], scorer.columns()
     for (blocks, k), fit in fits.items():
         own = [("cutpoint", n) for n in range(1, levels)] + [terms[n] for n in fit.columns]
         part = pd.DataFrame(
@@ -160,7 +167,7 @@ def study(settings: Settings) -> Analysis:
     settings.model.require_feasible(dataset)
     dataset = replace(dataset.merged(), test=dataset.test[:0])
     with workers(CPU), torch.no_grad():
-        scorer = Neighbours.of(dataset, settings.model)
+        scorer = _scorer(dataset, settings)
         fits = dict(
             _fit_all(scorer, dataset, settings, 0.0, {})
         )  # the tests need the plain likelihood

@@ -3,6 +3,8 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
+from starcast.version import __version__
+
 # These take Hydra overrides, and Hydra prints their help.
 WITH_OVERRIDES = {
     "train": "train a model",
@@ -16,8 +18,16 @@ def numbers(text: str) -> list[float]:
     return [float(word) for word in text.strip("[]").split(",")]
 
 
+def own_parts(command: ArgumentParser) -> None:
+    for role in ("scorer", "head"):
+        command.add_argument(
+            f"--{role}", metavar="MODULE.CLASS", help=f"if the model has your own {role}"
+        )
+
+
 def build_parser() -> ArgumentParser:
     parser = ArgumentParser("starcast", description="Train and use rating predictors.")
+    parser.add_argument("--version", action="version", version=f"starcast {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in WITH_OVERRIDES.items():
         commands.add_parser(name, add_help=False, help=f"{summary}; takes Hydra overrides")
@@ -26,6 +36,7 @@ def build_parser() -> ArgumentParser:
         command = commands.add_parser(name, help=summary, description=summary)
         command.add_argument("model", type=Path, help="a run, sweep or model folder")
         command.add_argument("--device", choices=["auto", "cpu", "gpu"], default="auto")
+        own_parts(command)
         if output:
             command.add_argument("-o", "--output", type=Path, metavar="FILE", help=output)
         return command
@@ -66,7 +77,8 @@ def build_parser() -> ArgumentParser:
     add("--exclude", type=Path, metavar="FILE", help="the training pairs, for an export")
 
     summary = "write a model to hand on"
-    add = commands.add_parser("export", help=summary, description=summary).add_argument
+    own_parts(export := commands.add_parser("export", help=summary, description=summary))
+    add = export.add_argument
     add("source", type=Path, help="a checkpoint, or a run or model folder")
     add("-o", "--output", type=Path, metavar="FOLDER", required=True, help="a new folder")
     add("--format", choices=["model", "onnx", "parquet"], default="model")

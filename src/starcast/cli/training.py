@@ -1,30 +1,46 @@
 """The commands that take Hydra overrides."""
 
+import json
 import shlex
 from argparse import Namespace
+from typing import TYPE_CHECKING
 
+from starcast.entry import main
+from starcast.folders import DESCRIPTION
 from starcast.messages import printable
-from starcast.training.entry import analyse, launch
+
+if TYPE_CHECKING:
+    from starcast.training.run import Run
 
 
 def train(arguments: Namespace) -> None:
-    run = launch(arguments.overrides)
-    if run is None or not run.metrics:
-        return
+    result = main("train", arguments.overrides)
+    for run in result if isinstance(result, list) else [result]:
+        if run is not None and run.metrics:
+            _report(run)
+
+
+def _report(run: "Run") -> None:
     from starcast.report.text import metrics_table
 
     folder = shlex.quote(str(run.folder))
     print(metrics_table(run.metrics))
     print(f"Fitted in {run.metrics['fit_seconds']:.2f} s and saved in {folder}. Next:")
-    print(f"  starcast recommend {folder} --user ID")
-    print(f"  starcast predict {folder} PAIRS.csv -o predictions.csv")
+    described = json.loads((run.folder / "model" / DESCRIPTION).read_text())
+    own = [
+        f" --{role} {path}"
+        for role, path in described["classes"].items()
+        if described[role] == "custom"
+    ]
+    print(f"  starcast recommend {folder}{''.join(own)} --user ID")
+    print(f"  starcast predict {folder}{''.join(own)} PAIRS.csv -o predictions.csv")
     if run.synthetic:
         print("Those ratings were synthetic. For real ones:")
         print("  starcast train data=ml-100k\n  starcast train data=file data.path=RATINGS.csv")
 
 
 def _analysis(arguments: Namespace) -> None:
-    if analysis := analyse(arguments.command, arguments.overrides):
+    if analysis := main(arguments.command, arguments.overrides):
         from starcast.report.text import analysis_table
 
         print(printable(f"\n{analysis_table(analysis.table)}\n\n{analysis.verdict}".rstrip()))

@@ -9,6 +9,7 @@ from starcast.files import write_json
 from starcast.folders import require_distinct
 from starcast.inference.output import write_table
 from starcast.messages import printable
+from starcast.predictor import Predictor
 from starcast.report.text import explanation_text, metrics_table
 
 
@@ -16,15 +17,19 @@ def _say(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
+def _load(given: Namespace) -> Predictor:
+    return starcast.load(given.model, given.device, given.scorer, given.head)
+
+
 def predict(given: Namespace) -> None:
     require_distinct(given.output, given.pairs)
-    result = starcast.load(given.model, given.device).predict(given.pairs, given.probabilities)
+    result = _load(given).predict(given.pairs, given.probabilities)
     write_table(result, given.output)
 
 
 def evaluate(given: Namespace) -> None:
     require_distinct(given.output, given.ratings, given.exclude)
-    metrics = starcast.load(given.model, given.device).evaluate(given.ratings, given.exclude)
+    metrics = _load(given).evaluate(given.ratings, given.exclude)
     print(metrics_table(metrics))
     if given.output:
         write_json(given.output, metrics)
@@ -33,7 +38,7 @@ def evaluate(given: Namespace) -> None:
 def recommend(given: Namespace) -> None:
     require_distinct(given.output, given.ratings, given.users, given.candidates, given.exclude)
     require(given.ratings or not given.scale, "--scale belongs with --ratings")
-    model = starcast.load(given.model, given.device)
+    model = _load(given)
     if given.ratings:
         model = model.fold_in(given.ratings, given.scale)
     result = model.recommend(
@@ -55,16 +60,22 @@ def recommend(given: Namespace) -> None:
 
 def similar(given: Namespace) -> None:
     require_distinct(given.output)
-    write_table(starcast.load(given.model, given.device).similar(given.item, given.n), given.output)
+    write_table(_load(given).similar(given.item, given.n), given.output)
 
 
 def explain(given: Namespace) -> None:
-    print(
-        explanation_text(starcast.load(given.model, given.device).explain(given.user, given.item))
-    )
+    print(explanation_text(_load(given).explain(given.user, given.item)))
 
 
 def export(given: Namespace) -> None:
-    starcast.export(given.source, given.output, given.format, given.with_history, given.items_only)
+    starcast.export(
+        given.source,
+        given.output,
+        given.format,
+        given.with_history,
+        given.items_only,
+        given.scorer,
+        given.head,
+    )
     left_out = "users" if given.items_only else "rating histories"
     _say(f"Wrote {given.output}, {'with' if given.with_history else 'without'} {left_out}")

@@ -1,4 +1,4 @@
-"""Lists of genres, however they are spelled."""
+"""Csr of genres, however they are spelled."""
 
 import re
 from collections import Counter

@@ -7,25 +7,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from starcast.data.arrays import packed
-from starcast.data.ratings import Dataset
+from starcast.data.dataset import Dataset
 from starcast.data.values import index_of
 
 
 @dataclass(frozen=True)
-class Lists:
-    """A sorted list of indices for every row: `members[starts[row] : starts[row + 1]]`."""
+class Csr:
+    """A 0/1 matrix in compressed sparse rows. Row r has the sorted columns:
+
+    `members[starts[r] : starts[r + 1]]`.
+    """
 
     starts: np.ndarray
     members: np.ndarray
 
     @classmethod
-    def of(cls, row: np.ndarray, member: np.ndarray, rows: int) -> "Lists":
+    def of(cls, row: np.ndarray, member: np.ndarray, rows: int) -> "Csr":
         keys = packed(row, member)
         keys.sort()
         return cls(np.searchsorted(keys, np.arange(rows + 1) << 32), keys.astype(np.int32))
 
     @classmethod
-    def empty(cls, rows: int) -> "Lists":
+    def empty(cls, rows: int) -> "Csr":
         return cls(np.zeros(rows + 1, np.int64), np.zeros(0, np.int32))
 
     @property
@@ -36,15 +39,15 @@ class Lists:
         """The row of each member."""
         return np.repeat(np.arange(len(self.starts) - 1, dtype=np.int32), self.counts)
 
-    def distinct(self) -> "Lists":
+    def distinct(self) -> "Csr":
         """Without repeats."""
         first = np.diff(packed(self.owners(), self.members), prepend=-1) != 0
-        return Lists(np.append(0, first.cumsum())[self.starts], self.members[first])
+        return Csr(np.append(0, first.cumsum())[self.starts], self.members[first])
 
-    def __or__(self, other: "Lists") -> "Lists":
+    def __or__(self, other: "Csr") -> "Csr":
         """Each row's union."""
         owners, members = np.append(self.owners(), other.owners()), [self.members, other.members]
-        return Lists.of(owners, np.concatenate(members), len(self.counts)).distinct()
+        return Csr.of(owners, np.concatenate(members), len(self.counts)).distinct()
 
     def hold(self, row: np.ndarray, member: np.ndarray) -> np.ndarray:
         """Which of these pairs are in the lists."""
@@ -53,12 +56,12 @@ class Lists:
         found[order] = keys[np.searchsorted(keys[:-1], asked[order])] == asked[order]
         return found
 
-    def __getitem__(self, rows: np.ndarray) -> "Lists":
+    def __getitem__(self, rows: np.ndarray) -> "Csr":
         first = self.starts[rows]
         counts = self.starts[rows + 1] - first
         starts = np.append(0, counts.cumsum())
         positions = np.repeat(first - starts[:-1], counts) + np.arange(starts[-1])
-        return Lists(starts, self.members[positions])
+        return Csr(starts, self.members[positions])
 
 
 @dataclass(frozen=True)
@@ -71,8 +74,8 @@ class History:
     ids of users who have no rating outside a test file.
     """
 
-    fitted: Lists
-    held_out: Lists
+    fitted: Csr
+    held_out: Csr
     strangers: pa.Array
 
     @classmethod
@@ -81,8 +84,8 @@ class History:
         user, rows = held.user.copy(), dataset.user_rows + len(strangers)
         unknown = user == len(dataset.user_ids)
         user[unknown] = dataset.user_rows + index_of(dataset.strangers, strangers)
-        fitted = Lists.of(dataset.train.user, dataset.train.item, rows)
-        return cls(fitted, Lists.of(user, held.item, rows), strangers)
+        fitted = Csr.of(dataset.train.user, dataset.train.item, rows)
+        return cls(fitted, Csr.of(user, held.item, rows), strangers)
 
     def rows(self, ids: pa.Array, user: np.ndarray) -> np.ndarray:
         """The rows of users with these ids, and these indices in the model."""

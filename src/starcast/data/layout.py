@@ -11,7 +11,7 @@ from starcast.errors import require
 DELIMITERS = ("::", "\t", ";", ",", "|", " ")
 
 
-class Layout(NamedTuple):
+class TextLayout(NamedTuple):
     delimiter: str
     header: list[str] | None
     skip: int  # lines before the first row
@@ -43,7 +43,7 @@ def _delimiter(name: str, lines: list[str], min_columns: int, given: str | None)
     return max(found, key=lambda f: f[0] * (single if f[2] == 1 else 0.5 if f[1] == " " else 1))[1:]
 
 
-def find_layout(name: str, lines: list[str], min_columns: int, delimiter: str | None) -> Layout:
+def find_layout(name: str, lines: list[str], min_columns: int, delimiter: str | None) -> TextLayout:
     require(any(line.strip() for line in lines), f"{name} is empty")
     delimiter, width = _delimiter(name, lines, min_columns, delimiter)
     rows = [[cell.strip() for cell in _split(line, delimiter)] for line in lines]
@@ -64,4 +64,4 @@ def find_layout(name: str, lines: list[str], min_columns: int, delimiter: str | 
     repetitive = [
         not any(re.fullmatch(r"[\d:/.TZ+ -]{9,}", cell) for cell in own) for own in columns
     ]
-    return Layout(delimiter, header, skip, repetitive)
+    return TextLayout(delimiter, header, skip, repetitive)

@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from starcast.data import demo, movielens, splits
 from starcast.data.columns import Dialect
+from starcast.data.dataset import Dataset
 from starcast.data.features import item_features, user_features
 from starcast.data.joining import Joined, join
-from starcast.data.ratings import Dataset, Ratings
+from starcast.data.ratings import Ratings
 from starcast.data.reading import Source, table_of
 from starcast.data.rows import RawRows
 from starcast.data.scale import Scale, implausible, infer_scale, stated_scale, unrated_code
@@ -25,10 +26,10 @@ _RESCALE = "; correct it, list it in data.missing=[...], or set data.scale=[low,
 
 def load_dataset(settings: DataSettings, index_test_ids: bool = False) -> Dataset:
     """Read, check, index and split the data that `settings` names."""
-    return build_dataset(_read_tables(settings), settings, index_test_ids)
+    return build_dataset(read_tables(settings), settings, index_test_ids)
 
 
-def _read_tables(settings: DataSettings) -> dict[str, Table]:
+def read_tables(settings: DataSettings) -> dict[str, Table]:
     paths = {"test": settings.test_path, "items": settings.items, "users": settings.users}
     if settings.name == "file":
         require(settings.path, "data=file needs data.path, the file of ratings")

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from starcast.data.layout import Layout, find_layout
+from starcast.data.layout import TextLayout, find_layout
 from starcast.data.table import Table, from_arrow, from_frame
 from starcast.errors import StarcastError, require
 from starcast.limits import MAX_LINE, MAX_ROWS, require_memory
@@ -166,7 +166,7 @@ def _completed(name: str, block: str, text: TextIO) -> bytes:
     return raw if raw.endswith((b"\n", b"\r")) else raw + b"\n"
 
 
-def _parse(name: str, raw: bytes, layout: Layout, lines_before: int) -> pa.Table:
+def _parse(name: str, raw: bytes, layout: TextLayout, lines_before: int) -> pa.Table:
     if layout.delimiter == "::":
         raw = raw.replace(b"::", _COLONS.encode())
     try:
@@ -194,7 +194,7 @@ def _parse(name: str, raw: bytes, layout: Layout, lines_before: int) -> pa.Table
         ) from error
 
 
-def _read_csv(raw: bytes, layout: Layout, on_bad: Any = None) -> pa.Table:
+def _read_csv(raw: bytes, layout: TextLayout, on_bad: Any = None) -> pa.Table:
     coded, colons = pa.dictionary(pa.int32(), pa.string()), layout.delimiter == "::"
     kinds = {str(n): coded if own else pa.string() for n, own in enumerate(layout.repetitive)}
     return pyarrow.csv.read_csv(

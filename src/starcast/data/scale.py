@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from starcast.errors import require
 
+Values: TypeAlias = Any  # an array or a tensor
 MAX_INFERRED_LEVELS = 21
 MAX_LEVELS = 101
 MAX_RATING = 100_000
@@ -41,6 +43,10 @@ class Scale:
     def __str__(self) -> str:
         steps = f"in steps of {self.step:g}" if self.levels else "(continuous)"
         return f"{self.low:g} to {self.high:g} {steps}"
+
+    def level(self, rating: Values) -> Values:
+        """Each rating's nearest level, counted from 0, in floating point."""
+        return ((rating - self.low) / self.step).round()
 
     def moved_from(self, other: "Scale", ratings: np.ndarray) -> np.ndarray:
         """Ratings on another scale, stretched to this one and rounded to its nearest level."""

@@ -1,20 +1,26 @@
 """Every metric of a model on held-out ratings, with known and unknown ids apart."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from starcast.data.catalogue import Catalogue
+from starcast.data.dataset import Dataset
 from starcast.data.ratings import Ratings
+from starcast.errors import require
 from starcast.evaluation.concordance import concordant_fraction
-from starcast.evaluation.metrics import RatingMetrics, measure
-from starcast.inference.catalogue import Catalogue
+from starcast.evaluation.errors import rmse
+from starcast.evaluation.metrics import CHEAP, Forecast, Metric, measure
 from starcast.models.heads import Head, Score
 from starcast.models.model import Batch, RatingModel
 from starcast.threads import workers
 
 BINS = 10
+NAMES = (*CHEAP, "rps", "ece", "fcp", "rmse_no_time")
+HIGHER_IS_BETTER = ("fcp",)
 
 
 @dataclass(frozen=True)
@@ -27,41 +33,64 @@ class Evaluation:
     reliability: np.ndarray | None
 
 
-def evaluate(model: RatingModel, catalogue: Catalogue, ratings: Ratings, prefix: str) -> Evaluation:
+def evaluate(
+    model: RatingModel,
+    catalogue: Catalogue,
+    ratings: Ratings,
+    prefix: str,
+    more: Mapping[str, Metric] = {},
+) -> Evaluation:
+    """`more` is metrics besides the built-in ones."""
     unknown_user, unknown_item = (count == 0 for count in catalogue.counts(ratings))
     unknown = unknown_user | unknown_item
     with workers(model.device):
-        batch = Batch.of(ratings, model.device)
-        whole = _evaluate(model, catalogue, ratings, scores := model.scores(batch), prefix)
+        forecast = Forecast.of(model, Batch.of(ratings, model.device))
+        whole = _evaluate(forecast, catalogue, ratings, prefix, more)
         metrics = whole.metrics
         if ratings.time is not None:
-            timeless = metrics[f"{prefix}/rmse"]
-            if model.uses_time:
-                timeless = measure(model, batch._replace(time=None), "", log_loss=False)["/rmse"]
-            metrics[f"{prefix}/rmse_no_time"] = timeless
+            timeless = (
+                Forecast.of(model, forecast.batch._replace(time=None))
+                if model.uses_time
+                else forecast
+            )
+            metrics[f"{prefix}/rmse_no_time"] = rmse(timeless.prediction, timeless.rating)
         metrics |= {f"{prefix}/{k}": n for k, n in catalogue.unknown(ratings).items()}
         for name, rows in (("known", ~unknown), ("unknown", unknown)):
             if unknown.any() and rows.any():
-                own = scores.take(torch.from_numpy(rows).to(model.device))
+                own = forecast.take(torch.from_numpy(rows).to(model.device))
                 metrics |= _evaluate(
-                    model, catalogue, ratings[rows], own, f"{prefix}/{name}"
+                    own, catalogue, ratings[rows], f"{prefix}/{name}", more
                 ).metrics
     return whole
 
 
+def with_objective(
+    objective: str, model: RatingModel, dataset: Dataset, metrics: Mapping[str, Metric]
+) -> dict[str, float]:
+    """These `metrics` of the validation rows, and the objective even if it takes longer."""
+    found = measure(Forecast.of(model, Batch.of(dataset.val, model.device)), "val", metrics)
+    if objective not in found:
+        every = evaluate(model, dataset.catalogue, dataset.val, "val", metrics).metrics
+        require(objective in every, f"sweep.objective: these ratings have no {objective}")
+        found[objective] = every[objective]
+    return found
+
+
 def _evaluate(
-    model: RatingModel, catalogue: Catalogue, ratings: Ratings, scores: Score, prefix: str
+    forecast: Forecast,
+    catalogue: Catalogue,
+    ratings: Ratings,
+    prefix: str,
+    more: Mapping[str, Metric],
 ) -> Evaluation:
-    batch, basic = Batch.of(ratings, model.device), RatingMetrics().to(model.device)
-    prediction = basic.update(model, batch, scores).cpu().numpy()
-    metrics, reliability = basic.compute(prefix), None
-    if model.head.scale.levels:
-        squares, reliability = _ordinal_sums(model.head, batch, scores)
+    metrics, reliability = measure(forecast, prefix, CHEAP | dict(more)), None
+    if forecast.head.scale.levels:
+        squares, reliability = _ordinal_sums(forecast.head, forecast.batch, forecast.scores)
         decisions = reliability[0].sum()
         metrics[f"{prefix}/rps"] = float(squares / decisions)
         metrics[f"{prefix}/ece"] = float(np.abs(reliability[1] - reliability[2]).sum() / decisions)
     # Users outside the vocabulary share one index, but are not one person.
-    own = ratings.user < len(catalogue.users)
+    own, prediction = ratings.user < len(catalogue.users), forecast.prediction.float().cpu().numpy()
     concordant = concordant_fraction(ratings.user[own], ratings.rating[own], prediction[own])
     if concordant is not None:
         metrics[f"{prefix}/fcp"] = concordant

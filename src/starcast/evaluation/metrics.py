@@ -1,55 +1,75 @@
-"""RMSE, MAE and log loss: the metrics that are cheap enough for every epoch."""
+"""What a metric is given, and the metrics that are cheap enough for every epoch."""
 
-from typing import Any
+import copy
+import inspect
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, TypeAlias
 
 from torch import Tensor, nn
-from torchmetrics import MeanAbsoluteError, MeanMetric, MeanSquaredError
 
-from starcast.models.heads import Score
+from starcast.evaluation.errors import mae, rmse
+from starcast.models.heads import Head, Score
 from starcast.models.model import Batch, RatingModel
 
+# Takes a `Forecast`; or predictions and ratings, as a torchmetrics metric does.
+Metric: TypeAlias = Callable[..., Any]
 
-class RatingMetrics(nn.Module):
-    """If `shared`, each process gives its own rows and `compute` sums over all of them.
 
-    Log loss takes longer than the other two together, and can be left out.
-    """
+class Forecast:
+    """A model's view of some rated pairs. Each part is worked out when it is first asked for."""
 
-    def __init__(self, shared: bool = False, log_loss: bool = True) -> None:
-        super().__init__()
-        self.rmse = MeanSquaredError(squared=False, sync_on_compute=shared)
-        self.mae = MeanAbsoluteError(sync_on_compute=shared)
-        self.nll = MeanMetric(nan_strategy="disable", sync_on_compute=shared) if log_loss else None
+    def __init__(self, head: Head, batch: Batch, scores: Score) -> None:
+        self.head, self.batch, self.scores = head, batch, scores
+        self.user, self.item, self.rating, self.time = batch
 
-    def update(self, model: RatingModel, batch: Batch, scores: Score | None = None) -> Tensor:
-        """Take these rows in, and return their predictions. Their `scores` may be known already."""
-        head, known = model.head, scores or model.scores(batch)
+    @classmethod
+    def of(cls, model: RatingModel, batch: Batch) -> "Forecast":
+        return cls(model.head, batch, model.scores(batch))
 
-        def judge(rows: slice) -> tuple[Tensor, ...]:
-            score, rating, user = known.take(rows), batch.rating[rows], batch.user[rows]
-            losses = () if self.nll is None else (-head.log_likelihood(score, rating, user),)
-            return head.predict(score, user), *losses
+    def take(self, rows: Tensor) -> "Forecast":
+        return Forecast(self.head, self.batch.take(rows), self.scores.take(rows))
 
-        prediction, *losses = batch.map(judge)
-        self.rmse.update(prediction, batch.rating)
-        self.mae.update(prediction, batch.rating)
-        if self.nll is not None:
-            self.nll.update(losses[0])
-        return prediction
+    def each(self, function: Callable[[Score, Batch], Tensor]) -> Tensor:
+        """A function of the rows, computed a piece at a time."""
+        return self.batch.map(lambda r: (function(self.scores.take(r), self.batch.take(r)),))[0]
 
-    def compute(self, prefix: str) -> dict[str, float]:
-        """The metrics of the rows since the last call."""
-        metrics: dict[str, Any] = dict(self.named_children())
-        values = {f"{prefix}/{name}": metric.compute().item() for name, metric in metrics.items()}
-        for metric in metrics.values():
-            metric.reset()
-        return values
+    @cached_property
+    def prediction(self) -> Tensor:
+        return self.each(lambda score, rows: self.head.predict(score, rows.user))
+
+    @cached_property
+    def probabilities(self) -> Tensor:
+        return self.each(lambda score, rows: self.head.probabilities(score, rows.user))
+
+    @cached_property
+    def log_likelihood(self) -> Tensor:
+        return self.each(
+            lambda score, rows: self.head.log_likelihood(score, rows.rating, rows.user)
+        )
+
+
+def nll(forecast: Forecast) -> float:
+    return -forecast.log_likelihood.mean().item()
+
+
+ERRORS: dict[str, Metric] = {"rmse": rmse, "mae": mae}
+CHEAP = ERRORS | {"nll": nll}  # log loss takes longer than the other two together
 
 
 def measure(
-    model: RatingModel, batch: Batch, prefix: str, log_loss: bool = True
+    forecast: Forecast, prefix: str, metrics: Mapping[str, Metric] = CHEAP
 ) -> dict[str, float]:
-    """Metrics of one batch, in this process alone."""
-    metrics = RatingMetrics(log_loss=log_loss).to(batch.user.device)
-    metrics.update(model, batch)
-    return metrics.compute(prefix)
+    return {f"{prefix}/{name}": float(_apply(own, forecast)) for name, own in metrics.items()}
+
+
+def _apply(metric: Metric, forecast: Forecast) -> Any:
+    if hasattr(metric, "update") and isinstance(metric, nn.Module):  # it keeps state, on a device
+        own: Any = copy.deepcopy(metric).to(forecast.rating.device)
+        own.sync_on_compute = own._to_sync = False  # every process has all the rows
+        own.update(forecast.prediction, forecast.rating)
+        return own.compute()
+    parameters = inspect.signature(metric).parameters.values()
+    if sum(own.default is own.empty and own.kind is not own.VAR_KEYWORD for own in parameters) == 1:
+        return metric(forecast)
+    return metric(forecast.prediction, forecast.rating)

@@ -8,27 +8,27 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
 from starcast.data.arrays import tally
+from starcast.data.catalogue import Catalogue
+from starcast.data.dataset import Dataset
 from starcast.data.history import History
-from starcast.data.ratings import Dataset
 from starcast.errors import StarcastError, require
 from starcast.files import replacing
 from starcast.folders import HISTORY
-from starcast.inference.catalogue import Catalogue
 from starcast.inference.description import (
-    catalogue_of,
+    OwnParts,
     describe,
+    described_tensors,
     migrate_state,
     rebuild,
     require_readable,
     section,
+    with_tensors,
 )
 from starcast.inference.store import checksum, read_history, reading, write_history
-from starcast.inference.trained import Trained
 from starcast.models.model import RatingModel
 
 ITEMS = "items.parquet"
@@ -36,19 +36,17 @@ ITEMS = "items.parquet"
 
 def origin(model: RatingModel, dataset: Dataset) -> dict[str, Any]:
     """What a checkpoint says of its model and data."""
-    catalogue = Catalogue.of(dataset)
-    tables = {"users": catalogue.users, "items": catalogue.items.drop_columns("title")}
-    return {
-        "description": describe(model, catalogue),
-        "ids": json.dumps({side: table.to_pydict() for side, table in tables.items()}),
+    return described_tensors(model, dataset.catalogue) | {
+        "description": describe(model, dataset.catalogue),
+        "ids": json.dumps(dataset.catalogue.as_lists()),
         "fingerprint": dataset.fingerprint,
     }
 
 
-def write_context(folder: Path, dataset: Dataset, catalogue: Catalogue) -> None:
+def write_context(folder: Path, dataset: Dataset) -> None:
     """Titles and histories, which are too large to repeat in every checkpoint."""
     with replacing(folder / ITEMS) as items, replacing(folder / HISTORY) as draft:
-        pq.write_table(catalogue.items, items)
+        pq.write_table(dataset.catalogue.items, items)
         sums = {"fingerprint": dataset.fingerprint, "items": str(checksum(items))}
         write_history(draft, History.of(dataset), **sums)
 
@@ -64,38 +62,41 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         raise StarcastError(problem) from error
     require_readable(checkpoint.get("description") if isinstance(checkpoint, dict) else None, path)
     with reading(path):
-        best = [own.get("state") for own in checkpoint.get("callbacks", {}).values()]
-        for state in filter(None, [checkpoint["state_dict"], *best]):
-            migrate_state(checkpoint["description"], state, "model.")
+        return migrate(checkpoint)
+
+
+def migrate(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """Bring the tensors of an earlier format up to date, in place."""
+    best = [own.get("state") for own in checkpoint.get("callbacks", {}).values()]
+    chain = [checkpoint.get("solver", {}).get(name) for name in ("chain", "means")]
+    for state in filter(None, [checkpoint["state_dict"], *best, *chain]):
+        migrate_state(checkpoint["description"], state)
     return checkpoint
 
 
-def load_checkpoint(path: Path) -> Trained:
+def load_checkpoint(
+    path: Path, checkpoint: dict[str, Any], own: OwnParts
+) -> tuple[RatingModel, Catalogue, History | None]:
     """On the CPU. Away from its run's files, it has no titles and no history."""
-    checkpoint = read_checkpoint(path)
     with reading(path):
         description, ids = checkpoint["description"], json.loads(checkpoint["ids"])
-        model = rebuild(description, section(checkpoint["state_dict"], "model"))
-        kinds = {"year": pa.int32(), "genres": pa.list_(pa.string())}
-        users, items = (
-            pa.table({name: pa.array(cells, kinds.get(name)) for name, cells in ids[side].items()})
-            for side in ("users", "items")
-        )
-    catalogue = catalogue_of(
-        description, users, items.add_column(2, "title", pa.repeat("", len(items)))
-    )
-    history, facts = None, dict[str, str]()
-    if (path.parent / HISTORY).exists():
-        history, facts = read_history(path.parent / HISTORY)
-    if not history or facts.get("fingerprint") != checkpoint["fingerprint"]:
-        return Trained.finish(model, catalogue, None, torch.device("cpu"))
-    with reading(file := path.parent / HISTORY):
-        require(_agrees(history, catalogue), f"{file} is damaged")
-    with reading(file := path.parent / ITEMS):
-        require(facts.get("items") in (None, str(checksum(file))), f"{file} is damaged")
-        (titled := pq.ParquetFile(file).read()).validate(full=True)
-        require(titled.drop_columns("title").to_pydict() == ids["items"], f"{file} is damaged")
-    return Trained.finish(model, replace(catalogue, items=titled), history, torch.device("cpu"))
+        catalogue = with_tensors(Catalogue.restore(description, **ids), checkpoint)
+    history = None
+    for folder in (path.parent, path.parent.parent):  # a ModelCheckpoint has a folder of its own
+        if history or not (file := folder / HISTORY).exists():
+            continue
+        found, facts = read_history(file)
+        if facts.get("fingerprint") == checkpoint["fingerprint"]:
+            with reading(file):
+                require(_agrees(history := found, catalogue), f"{file} is damaged")
+            with reading(file := folder / ITEMS):
+                require(facts.get("items") in (None, str(checksum(file))), f"{file} is damaged")
+                (titled := pq.ParquetFile(file).read()).validate(full=True)
+                catalogue = replace(catalogue, items=titled)
+                require(catalogue.as_lists()["items"] == ids["items"], f"{file} is damaged")
+    with reading(path):
+        model = rebuild(description, section(checkpoint["state_dict"], "model"), catalogue, own)
+    return model, catalogue, history
 
 
 def _agrees(history: History, catalogue: Catalogue) -> bool:

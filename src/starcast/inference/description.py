@@ -1,42 +1,71 @@
 """A model as plain data: what model folders and checkpoints have in common."""
 
-from collections.abc import Callable
-from dataclasses import asdict
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
-from starcast.data.columns import Dialect
+from starcast import parts
+from starcast.data.catalogue import Catalogue
 from starcast.data.scale import Scale
 from starcast.errors import StarcastError, require
-from starcast.inference.catalogue import Catalogue
-from starcast.models.factorization import Factorization
-from starcast.models.heads import GaussianHead, Head, OrdinalHead
+from starcast.models.contracts import DataDescription
 from starcast.models.model import RatingModel
-from starcast.models.neighbours import Neighbours
 
 FORMAT = 2
-SCORERS: dict[str, Any] = {"factorization": Factorization, "neighbours": Neighbours}
-# Makes a user's own scorer, given the numbers of user rows and item rows.
-ScorerFactory: TypeAlias = Callable[[int, int], nn.Module]
+CUSTOM = "custom"
+GROUPS = {"scorer": "model", "head": "head"}  # the config group of each part
+ATTRIBUTES = "user_attributes"
+# A class, or a function, that makes a user's own part; or its dotted name.
+Factory: TypeAlias = Callable[..., nn.Module] | str
+_RENAMED_SINCE_1 = {
+    r"^watching\.": "exposure.",
+    r"^((model\.)?scorer\.uncertainty\.\w+)_doubt$": r"\1_variance",
+    r"^((model\.)?scorer)\.moods\.": r"\1.window_biases.",
+    r"^(users?)\.mood(?=\d)": r"\1.window",
+    r"^(user|item)\.doubt$": r"\1.posterior_variance",
+}
+
+
+class OwnParts(NamedTuple):
+    """The code that the caller supplies for a model's own scorer or head."""
+
+    scorer: Factory | None = None
+    head: Factory | None = None
 
 
 def describe(model: RatingModel, catalogue: Catalogue) -> dict[str, Any]:
     """All that rebuilding needs besides tensors and ids."""
-    kinds = (name for name, kind in SCORERS.items() if type(model.scorer) is kind)
+    kinds = {role: type(getattr(model, role)) for role in GROUPS}
     return {
         "starcast_format": FORMAT,
-        "scorer": next(kinds, "custom"),
-        "head": "ordinal" if isinstance(model.head, OrdinalHead) else "gaussian",
+        **{role: parts.built_in_name(GROUPS[role], kinds[role]) or CUSTOM for role in GROUPS},
         "link": model.head.link,
         "scale": asdict(model.head.scale),
-        "years": catalogue.years,
-        "genres": catalogue.genres,
-        "dialect": asdict(catalogue.dialect),
-    }
+        "classes": {role: parts.class_path(kind) for role, kind in kinds.items()},
+        "arguments": model.arguments,
+    } | catalogue.describe()
+
+
+def described_tensors(model: RatingModel, catalogue: Catalogue) -> dict[str, Tensor]:
+    """What a scorer that is built from the data's description needs again when it is loaded."""
+    if hasattr(model.scorer, "shaped_like") or not catalogue.attributes:
+        return {}
+    if not parts.accepts(type(model.scorer), "data"):
+        return {}
+    return {ATTRIBUTES: DataDescription(catalogue, model.head.scale).user_attributes}
+
+
+def with_tensors(catalogue: Catalogue, stored: Mapping[str, Any]) -> Catalogue:
+    return replace(
+        catalogue, attributes=[stored[ATTRIBUTES].numpy()] if ATTRIBUTES in stored else []
+    )
 
 
 def require_readable(description: Any, path: Path) -> None:
@@ -46,42 +75,80 @@ def require_readable(description: Any, path: Path) -> None:
     require(version in range(1, FORMAT + 1), f"{path} has format {version}; upgrade Starcast")
 
 
-def catalogue_of(description: dict[str, Any], users: pa.Table, items: pa.Table) -> Catalogue:
-    dialect = Dialect(**description.get("dialect", {}))  # format 1 has none
-    return Catalogue(users, items, description["years"], description["genres"], dialect)
+def migrate_state(description: dict[str, Any], state: dict[str, Tensor]) -> None:
+    """Bring the tensors of an earlier format up to date: a model's, or a solver's."""
+    if description["starcast_format"] > 1:
+        return
+    for old in list(state):
+        own = description["scorer"] == CUSTOM and "scorer." in old
+        for pattern, name in () if own else _RENAMED_SINCE_1.items():
+            if re.search(pattern, old):
+                state[re.sub(pattern, name, old)] = state.pop(old)
+        if old.endswith("head.first_and_log_gaps"):
+            state[old.replace("first_and_log_gaps", "noise")] = torch.tensor(1.0)
 
 
-def migrate_state(description: dict[str, Any], state: dict[str, Tensor], prefix: str = "") -> None:
-    """Bring the tensors of an earlier format up to date."""
-    if description["starcast_format"] == 1 and description["head"] == "ordinal":
-        state[f"{prefix}head.noise"] = torch.tensor(1.0)
-
-
-def section(state: dict[str, Tensor], name: str) -> dict[str, Tensor]:
+def section(state: Mapping[str, Tensor], name: str) -> dict[str, Tensor]:
     """The part of a `state_dict` that belongs to one submodule."""
     return {k.removeprefix(f"{name}."): v for k, v in state.items() if k.startswith(f"{name}.")}
 
 
 def rebuild(
-    description: dict[str, Any], state: dict[str, Tensor], custom: nn.Module | None = None
+    description: dict[str, Any], state: Mapping[str, Tensor], catalogue: Catalogue, own: OwnParts
 ) -> RatingModel:
     """The model with this description and `state_dict`. Only the caller can supply code."""
-    scale, own = Scale(**description["scale"]), section(state, "scorer")
-    head: Head = GaussianHead(scale)
-    if description["head"] == "ordinal":
-        head = OrdinalHead(scale, description["link"])
-        head.user_cutpoints = state.get("head.user_cutpoints")
-    head.load_state_dict(section(state, "head"), assign=True)
-    if description["scorer"] != "custom":
-        scorer = SCORERS[description["scorer"]].shaped_like(own)
-        scorer.load_state_dict(own, assign=True)
-        return RatingModel(scorer, head).eval().requires_grad_(False)
-    require(
-        custom is not None, "this model has its own scorer: use starcast.load(path, scorer=...)"
-    )
-    assert custom is not None
-    try:
-        custom.load_state_dict(own)
-    except RuntimeError as error:
-        raise StarcastError(f"the scorer does not fit the saved model: {error}") from error
-    return RatingModel(custom, head).eval().requires_grad_(False)
+    data = DataDescription(catalogue, Scale(**description["scale"]))
+    built: dict[str, Any] = {}
+    for role in GROUPS:
+        target, arguments = _maker(description, role, getattr(own, role))
+        tensors, shaped_like = (
+            section(state, role),
+            getattr(parts.owner(target), "shaped_like", None),
+        )
+        if role == "head" and parts.accepts(target, "link"):
+            arguments["link"] = description["link"]
+        try:
+            with torch.random.fork_rng([]):
+                if shaped_like:
+                    part = shaped_like(tensors, scale=data.scale, **arguments)
+                elif role == "head":
+                    part = target(data.scale, **arguments)
+                else:
+                    part = parts.make_scorer(target, data, arguments)
+            part.load_state_dict(tensors, assign=bool(shaped_like))
+        except (RuntimeError, TypeError) as error:
+            if description[role] != CUSTOM:
+                raise
+            raise StarcastError(f"the {role} does not fit the saved model: {error}") from error
+        built[role] = part
+    model = RatingModel(built["scorer"], built["head"], description.get("arguments"))
+    return model.eval().requires_grad_(False)
+
+
+def _maker(
+    description: dict[str, Any], role: str, given: Factory | None
+) -> tuple[Any, dict[str, Any]]:
+    """What builds a part, and those of its saved arguments that it is to be given."""
+    name, arguments = description[role], description.get("arguments", {}).get(role, {})
+    if name != CUSTOM:
+        require(given is None, f"this model's {role} is the built-in {name!r}; leave --{role} out")
+        target = parts.locate(parts.built_in(GROUPS[role])[name])
+    else:
+        path = description.get("classes", {}).get(role, "MODULE.CLASS")
+        require(
+            given is not None,
+            f"this model has its own {role}, and opening a model runs no code from it: "
+            f"add --{role} {path}, or pass {role}= in Python",
+        )
+        target = parts.locate(given) if isinstance(given, str) else given
+    known = inspect.signature(target).parameters
+    takes_any = any(own.kind is own.VAR_KEYWORD for own in known.values())
+    bound = target.keywords if isinstance(target, partial) else {}
+    arguments = {k: v for k, v in arguments.items() if (takes_any or k in known) and k not in bound}
+    for key, value in arguments.items():
+        require(
+            not parts.is_nested(value),
+            f"the {role}'s {key} was built from a {parts.TARGET}, which a saved model never runs: "
+            f"name a function or a functools.partial that supplies it",
+        )
+    return target, arguments

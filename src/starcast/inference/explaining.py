@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import pandas as pd
 import torch
 
+from starcast.errors import StarcastError
 from starcast.inference.trained import Trained
+from starcast.models.contracts import DataDescription, Explains
 from starcast.models.heads import Score
-from starcast.models.time_terms import Drift
+from starcast.models.model import Batch
 
 
 @dataclass(frozen=True)
@@ -23,20 +25,13 @@ class Explanation:
 
 
 def explain(trained: Trained, user: int, item: int) -> Explanation:
-    scorer, catalogue = trained.factorization("explain"), trained.catalogue
+    scorer, head = trained.model.scorer, trained.model.head
+    if not isinstance(scorer, Explains):
+        raise StarcastError("explain needs model=factorization, or a scorer with a `terms` method")
     users, items = (torch.tensor([index], device=trained.device) for index in (user, item))
-    terms = {"baseline": torch.zeros_like(users), "user": scorer.user_bias[user]}
-    if (year := int(scorer.item_year[item])) < len(catalogue.years):
-        terms[f"year {catalogue.years[year]}"] = scorer.year_bias[year]
-    for genre in scorer.item_genres[item].nonzero()[:, 0].tolist():
-        terms[f"genre {catalogue.genres[genre]}"] = scorer.genre_bias[genre]
-    terms["item"] = scorer.item_bias[item]
-    for side, drift in scorer.drifts.items():
-        assert isinstance(drift, Drift)
-        terms[f"{side} drift"] = drift.final()[user if side == "user" else item]
-    terms["taste"] = scorer.taste(users, items)
-
-    head, score = trained.model.head, scorer(users, items)
+    terms = {"baseline": torch.zeros_like(users)}
+    terms |= scorer.terms(users, items, DataDescription(trained.catalogue, head.scale))
+    score = trained.model(Batch(users, items, users, None))
     values = torch.tensor([float(term) for term in terms.values()], device=trained.device)
     variance = None if score.variance is None else score.variance.expand_as(values)
     running = head.predict(Score(values.cumsum(0), variance), users.expand_as(values))

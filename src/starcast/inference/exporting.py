@@ -11,30 +11,34 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from starcast.errors import require
+from starcast.errors import StarcastError, require
 from starcast.files import replacing, require_free
 from starcast.folders import require_unclaimed
-from starcast.inference.checkpoint import load_checkpoint
-from starcast.inference.description import describe
+from starcast.inference.checkpoint import load_checkpoint, read_checkpoint
+from starcast.inference.description import OwnParts, describe
 from starcast.inference.privacy import without_history, without_users
 from starcast.inference.store import load_model, save_model
 from starcast.inference.trained import Trained
 from starcast.messages import silenced
-from starcast.models.heads import GaussianHead, OrdinalHead
 from starcast.models.model import Batch, RatingModel
 
 log = logging.getLogger("starcast")
 FORMATS = ("model", "onnx", "parquet")
 
 
-def export(source: Path, folder: Path, form: str, with_history: bool, items_only: bool) -> None:
+def export(
+    source: Path, folder: Path, form: str, with_history: bool, items_only: bool, own: OwnParts
+) -> None:
     """`source` is a checkpoint, a run or a model folder. `folder` must be new or empty."""
     require(form in FORMATS, f"the format must be one of {', '.join(FORMATS)}, not {form!r}")
     require(not (with_history and items_only), "--items-only leaves no user to have a history")
     require_free(folder)
     require_unclaimed(folder)
     cpu = torch.device("cpu")
-    trained = load_checkpoint(source) if source.is_file() else load_model(source, cpu)
+    if source.is_file():
+        trained = Trained.finish(*load_checkpoint(source, read_checkpoint(source), own), cpu)
+    else:
+        trained = load_model(source, cpu, own)
     if source.is_file() and not trained.history:
         log.warning(f"{source} is away from its run: no titles, and lists go by popularity")
     require(trained.history or not with_history, f"{source} has no history to include")
@@ -43,7 +47,8 @@ def export(source: Path, folder: Path, form: str, with_history: bool, items_only
     if form == "model":
         save_model(folder, trained if with_history else without_history(trained))
         return
-    trained.factorization(f"the {form} format")
+    whole = getattr(trained.model.scorer, "holds_ratings", False)
+    require(not whole, f"this model consists of its training ratings, and has no {form} form")
     with replacing(folder) as draft:
         draft.mkdir()
         if form == "onnx":
@@ -71,16 +76,20 @@ class _Graph(nn.Module):
 
 
 def _write_onnx(model: RatingModel, file: Path) -> None:
-    batch = torch.export.Dim("batch")
+    batch, outputs = torch.export.Dim("batch"), 1 + bool(model.head.scale.levels)
     with silenced("torch.onnx", "onnxscript", "onnx_ir"), warnings.catch_warnings(action="ignore"):
-        program = torch.onnx.export(
-            _Graph(model).eval(),
-            (torch.zeros(3, dtype=torch.int64), torch.zeros(3, dtype=torch.int64)),
-            input_names=["user", "item"],
-            output_names=["prediction", "probabilities"][: 1 + bool(model.head.scale.levels)],
-            dynamic_shapes=({0: batch}, {0: batch}),
-            verbose=False,
-        )
+        try:
+            program = torch.onnx.export(
+                _Graph(model).eval(),
+                (torch.zeros(3, dtype=torch.int64), torch.zeros(3, dtype=torch.int64)),
+                input_names=["user", "item"],
+                output_names=["prediction", "probabilities"][:outputs],
+                dynamic_shapes=({0: batch}, {0: batch}),
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            cause = str(error.__cause__ or error).strip().splitlines()[0]
+            raise StarcastError(f"torch.onnx cannot export this model: {cause}") from error
     assert program is not None
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with the paths of this installation
@@ -105,8 +114,9 @@ def _parameters(trained: Trained) -> dict[str, pa.Table]:
         if side == "item":
             columns["own_bias"] = scorer.item_bias
         if plain.uncertainty:
-            columns |= {n: getattr(plain.uncertainty, f"{side}_{n}") for n in ("noise", "doubt")}
-        elif isinstance(head, OrdinalHead) and head.noise != 1:
+            columns |= {n: getattr(plain.uncertainty, f"{side}_{n}") for n in ("noise", "variance")}
+            columns["doubt"] = columns.pop("variance")
+        elif "noise" not in head.facts() and head.noise != 1:  # else head.json gives it
             noise = head.noise.square() if side == "user" else 1
             columns["noise"] = torch.ones_like(columns["bias"]) * noise
             columns["doubt"] = torch.zeros_like(columns["bias"])
@@ -138,10 +148,5 @@ def _history(trained: Trained) -> pa.Table:
 
 
 def _head(trained: Trained) -> dict[str, object]:
-    head, described = trained.model.head, describe(trained.model, trained.catalogue)
-    facts = {key: described[key] for key in ("head", "link", "scale")}
-    if head.scale.levels:
-        facts |= {"levels": head.scale.values.tolist(), "cutpoints": head.cutpoints().tolist()}
-    if isinstance(head, GaussianHead):
-        facts |= {name: value.item() for name, value in head.named_buffers()}
-    return facts
+    name = describe(trained.model, trained.catalogue)["head"]
+    return {"head": name} | trained.model.head.facts()

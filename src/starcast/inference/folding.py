@@ -6,31 +6,29 @@ the model knows starts from their fitted values, held there by the weight of the
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot, pad
+from torch.nn.functional import pad
 
-from starcast.data.history import History, Lists
+from starcast.data.history import Csr, History
 from starcast.data.values import index_of
 from starcast.inference.newcomers import NewRatings
 from starcast.inference.trained import Trained, UserPrior
+from starcast.models.exposure import Exposure
 from starcast.models.factorization import Factorization
-from starcast.models.heads import GaussianHead, Head, OrdinalHead, Score
+from starcast.models.heads import Head, Score
 from starcast.models.model import Batch, RatingModel, altered, user_tables
-from starcast.models.time_terms import Mood
-from starcast.models.watching import Watching
+from starcast.models.time_terms import WindowBias
 
 PRIOR_USERS = 20_000  # at most so many teach the prior
 RIDGE = 1.0
 WIDENING = 2.5  # fitted users lie closer to the prior's mean than their true values do
 STAND_INS = 256
 NEWTON_STEPS = 3
-NUDGE = 0.1  # of the score, for differences of the loss
-LEVEL_RATINGS = 15.0  # imagined at each level, to steady a user's own cutpoints
 
 
 def _features(watched: Tensor, counts: Tensor) -> Tensor:
@@ -45,11 +43,11 @@ def learn_prior(trained: Trained) -> UserPrior:
     rows = counts.nonzero()[:, 0]
     rows = rows[:: -(-len(rows) // PRIOR_USERS)]
     counts = counts[rows]
-    doubt = scorer.uncertainty.user_doubt[rows] if scorer.uncertainty else counts
-    known = [scorer.user_factors[rows], scorer.user_bias[rows], (doubt + 1e-6).log()]
+    posterior = scorer.uncertainty.user_variance[rows] if scorer.uncertainty else counts
+    known = [scorer.user_factors[rows], scorer.user_bias[rows], (posterior + 1e-6).log()]
     targets = torch.column_stack(known).double()
 
-    features = _features(trained.watching.user_factors[rows], counts).double()
+    features = _features(trained.exposure.user_factors[rows], counts).double()
     weight = counts.double()[:, None] / counts.sum()
     gram, rarity = features.T @ (features * weight), weight.square().sum()
     gram.diagonal()[:-2] += RIDGE * rarity * gram.diagonal()[:-2].sum() + 1e-12
@@ -63,7 +61,7 @@ def learn_prior(trained: Trained) -> UserPrior:
 class _Past(NamedTuple):
     """What the model has already learned from each user: the ratings that are not given again."""
 
-    items: Lists  # as far as the model holds them
+    items: Csr  # as far as the model holds them
     counts: np.ndarray
     share: np.ndarray  # of all that it learned from the user
 
@@ -79,8 +77,8 @@ class Folding:
         trained, catalogue, history = self.trained, self.trained.catalogue, self.trained.history
         ratings, rows = new.ratings[np.argsort(new.ratings.user, kind="stable")], len(new.ids) + 1
         old = np.full(rows, len(catalogue.users))
-        given = Lists.of(ratings.user, ratings.item, rows)
-        fitted = held_out = Lists.empty(rows)
+        given = Csr.of(ratings.user, ratings.item, rows)
+        fitted = held_out = Csr.empty(rows)
         if new.named:
             old[:-1] = index_of(new.ids, catalogue.ids[0])
             if history:
@@ -90,7 +88,7 @@ class Folding:
         before, rated = catalogue.row_counts[0][old], fitted | given
         unlisted = before - fitted.counts
         kept = rated.counts + unlisted - given.counts
-        watched = trained.watch_factors(old, rated, unlisted)
+        watched = trained.exposure_factors(old, rated, unlisted)
         counts = torch.from_numpy(rated.counts + unlisted).to(trained.device)
         batch = Batch.of(ratings, trained.device)
         model = self._of_users(torch.from_numpy(old).to(trained.device), batch)
@@ -100,7 +98,7 @@ class Folding:
         users = pa.table({"id": new.ids, "ratings": counts[:-1].cpu().numpy()})
         return Trained(
             model,
-            Watching(watched, trained.watching.item_factors, trained.watching.evidence),
+            Exposure(watched, trained.exposure.item_factors, trained.exposure.evidence),
             replace(catalogue, users=users),
             History(rated, held_out | new.seen, new.ids[:0]),
             trained.device,
@@ -108,14 +106,18 @@ class Folding:
         )
 
     def _of_users(self, rows: Tensor, batch: Batch) -> RatingModel:
-        """The model of these rows, with moods of zero for this batch."""
+        """The model of these rows, with window biases of zero for this batch."""
         scorer, head = self.scorer.of_users(rows), self.trained.model.head
-        for mood in self.scorer.moods:
-            assert isinstance(mood, Mood)
-            keys = mood.key(batch.user, batch.time) if batch.time is not None else mood.keys[:0]
-            keys = pad(keys, (0, 1), value=len(rows) << 32).unique()  # a mood needs a key
-            scorer.moods.append(altered(mood, keys=keys, effect=mood.effect.new_zeros(len(keys))))
-        return RatingModel(scorer, altered(head, **user_tables(head, rows)))
+        for bias in self.scorer.window_biases:
+            assert isinstance(bias, WindowBias)
+            keys = bias.key(batch.user, batch.time) if batch.time is not None else bias.keys[:0]
+            keys = pad(keys, (0, 1), value=len(rows) << 32).unique()  # a window bias needs a key
+            scorer.window_biases.append(
+                altered(bias, keys=keys, effect=bias.effect.new_zeros(len(keys)))
+            )
+        return altered(
+            self.trained.model, scorer=scorer, head=altered(head, **user_tables(head, rows))
+        )
 
     def _precision(self, model: RatingModel, user: int, past: _Past) -> Tensor:
         """The prior's, plus the information in the user's earlier ratings.
@@ -137,26 +139,29 @@ class Folding:
         return identity.addmm(self.items[item].T * weight, self.items[item])
 
     def _fit(
-        self, model: RatingModel, batch: Batch, prior: Tensor, given: Lists, past: _Past
+        self, model: RatingModel, batch: Batch, prior: Tensor, given: Csr, past: _Past
     ) -> None:
         """Write the parameters of the users who were `given` ratings into the model."""
-        scorer, head = model.scorer, model.head
-        assert isinstance(scorer, Factorization)
+        scorer, head = cast(Factorization, model.scorer), model.head
         users = np.flatnonzero(given.counts).tolist()
         fresh = torch.from_numpy((1 - past.share) * (given.counts > 0)).to(prior)
         scorer.user_factors.lerp_(prior[:, :-2], fresh[:, None])
         scorer.user_bias.lerp_(prior[:, -2], fresh)
         if scorer.uncertainty:
-            doubt = scorer.uncertainty.user_doubt
-            expected = doubt.lerp(prior[:, -1].exp().minimum(doubt[-1]), fresh)
-            doubt[users] = 0
+            posterior = scorer.uncertainty.user_variance
+            expected = posterior.lerp(prior[:, -1].exp().minimum(posterior[-1]), fresh)
+            posterior[users] = 0
         score, z = model(batch), prior.new_zeros(len(prior), len(self.root))
-        moods = [] if batch.time is None else [m for m in scorer.moods if isinstance(m, Mood)]
-        windows = [mood.find(batch.user, batch.time) for mood in moods]  # type: ignore[arg-type]
+        biases = (
+            []
+            if batch.time is None
+            else [m for m in scorer.window_biases if isinstance(m, WindowBias)]
+        )
+        windows = [bias.find(batch.user, batch.time) for bias in biases]  # type: ignore[arg-type]
 
         for step in range(NEWTON_STEPS):
-            if step == NEWTON_STEPS - 1 and isinstance(head, OrdinalHead):
-                _adapt_cutpoints(head, score, batch, torch.from_numpy(past.counts).to(prior))
+            if step == NEWTON_STEPS - 1:
+                head.adapt(score, batch.rating, batch.user, torch.from_numpy(past.counts).to(prior))
             pull, weight = _derivatives(head, score, batch)
             for user in users:
                 rows, known = (
@@ -170,11 +175,11 @@ class Folding:
                 z[user] += move
                 score.mean[rows] += (change := design @ move)
                 pull[rows] -= weight[rows] * change
-            for mood, (window, timed) in zip(moods, windows, strict=True):
-                variance = mood.variance * head.deviation(Score(z.new_ones(1))) ** 2
-                slope, curve = (window.bincount(v * timed, len(mood.keys)) for v in (pull, weight))
-                move = (variance * slope - mood.effect) / (variance * curve + 1)
-                mood.effect += move
+            for bias, (window, timed) in zip(biases, windows, strict=True):
+                variance = bias.variance * head.deviation(Score(z.new_ones(1))) ** 2
+                slope, curve = (window.bincount(v * timed, len(bias.keys)) for v in (pull, weight))
+                move = (variance * slope - bias.effect) / (variance * curve + 1)
+                bias.effect += move
                 score.mean.add_(change := move[window] * timed)
                 pull -= weight * change
 
@@ -182,32 +187,10 @@ class Folding:
         scorer.user_factors.add_(found[:, :-1])
         scorer.user_bias.add_(found[:, -1])
         if scorer.uncertainty:
-            doubt.copy_(expected)
+            posterior.copy_(expected)
 
 
 def _derivatives(head: Head, score: Score, batch: Batch) -> tuple[Tensor, Tensor]:
-    """The log likelihood's slope in each rating's score, and minus its curvature."""
-    if isinstance(head, GaussianHead):
-        weight = head.deviation(score) ** -2
-        return (head.target(batch.rating) - score.mean) * weight, weight
-    mean = torch.cat([score.mean - NUDGE, score.mean, score.mean + NUDGE])
-    nudged = Score(mean, None if score.variance is None else score.variance.repeat(3))
-    likelihood = head.log_likelihood(nudged, batch.rating.repeat(3), batch.user.repeat(3))
-    below, at, above = likelihood.view(3, -1)
-    slope = (above - below) / (2 * NUDGE)
+    slope, curvature = head.derivatives(score, batch.rating, batch.user)
     # Where the likelihood is nearly straight, a full Newton step would overshoot.
-    return slope, ((2 * at - below - above) / NUDGE**2).maximum(slope.abs() / 4)
-
-
-def _adapt_cutpoints(head: OrdinalHead, score: Score, batch: Batch, earlier: Tensor) -> None:
-    """Widen each user's gaps for the levels they use more than expected, and narrow the rest."""
-    cutpoints, levels = head.user_cutpoints, head.scale.levels
-    if cutpoints is None:
-        return
-    expected = -head.exceedance(score, batch.user).diff()
-    observed = one_hot(head.level(batch.rating), levels)[:, 1:-1].float()
-    start = (LEVEL_RATINGS + earlier[:, None] / levels).expand(-1, levels - 2)
-    used, due = (start.index_add(0, batch.user, counts) for counts in (observed, expected))
-    moved = pad((cutpoints.diff() * used / due).cumsum(1), (1, 0))
-    near = pad(used, (1, 0)) + pad(used, (0, 1))
-    cutpoints.copy_(moved + ((cutpoints - moved) * near).sum(1, True) / near.sum(1, True))
+    return slope, curvature.maximum(slope.abs() / 4)

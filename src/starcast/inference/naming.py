@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from starcast.data.catalogue import Catalogue
 from starcast.data.columns import find
 from starcast.data.features import year_in
 from starcast.data.joining import named_columns
 from starcast.data.table import Table
 from starcast.data.values import index_of
 from starcast.errors import StarcastError, require
-from starcast.inference.catalogue import Catalogue
 
 log = logging.getLogger("starcast")
 MOSTLY = 0.8

@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from starcast.data.catalogue import Catalogue
 from starcast.data.columns import find, locate, plain
-from starcast.data.history import Lists
+from starcast.data.history import Csr
 from starcast.data.ratings import Ratings
 from starcast.data.reading import Source, member_of, table_of
 from starcast.data.roles import require_fitting
@@ -18,7 +19,6 @@ from starcast.data.table import Table
 from starcast.data.times import read_times
 from starcast.data.values import distinct_ids, index_of, read_ratings, to_numbers
 from starcast.errors import require
-from starcast.inference.catalogue import Catalogue
 from starcast.inference.naming import item_column, named_items
 from starcast.inference.sources import listed_items
 
@@ -38,7 +38,7 @@ class NewRatings(NamedTuple):
     ids: pa.Array
     named: bool
     ratings: Ratings
-    seen: Lists
+    seen: Csr
     unmatched: list[str]
 
 
@@ -50,7 +50,7 @@ def read_new_ratings(
     if not len(table):
         nothing = np.zeros(0, np.int32)
         ratings = Ratings(nothing, nothing, nothing.astype(np.float32))
-        return NewRatings(ids, False, ratings, Lists.empty(2), [])
+        return NewRatings(ids, False, ratings, Csr.empty(2), [])
     table, at = _columns(table, catalogue)
     items = named_items(table, at.get("item"), catalogue)
     sites = (_SITES.get(plain(name)) for name in table.header or [])
@@ -71,10 +71,10 @@ def read_new_ratings(
     time = read_times(table, at["time"]) if timed and "time" in at else None
     rows = Ratings(user, items.item, own.moved_from(scale, rating), time)[known]
     unrated = rows[np.isnan(rows.rating)]
-    seen = Lists.of(unrated.user, unrated.item, len(ids) + 1)
+    seen = Csr.of(unrated.user, unrated.item, len(ids) + 1)
     if watched := member_of(source, "watched.csv"):
         more = listed_items(table_of(watched, 1), "watched items", catalogue)
-        seen |= Lists.of(np.zeros_like(more), more, len(ids) + 1)
+        seen |= Csr.of(np.zeros_like(more), more, len(ids) + 1)
     ratings = rows[~np.isnan(rows.rating)].latest()
     return NewRatings(ids, bool(named), ratings, seen, items.unmatched(catalogue, table.name))
 

@@ -6,31 +6,31 @@ items with high keys set a floor for the n-th value; only those whose bound reac
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from starcast.data.history import Lists
+from starcast.data.history import Csr
 from starcast.devices import enough_memory
 from starcast.inference.trained import Trained
-from starcast.models.factorization import Factorization
-from starcast.models.heads import OrdinalHead, Score
+from starcast.models.contracts import IsBilinear
+from starcast.models.heads import Score
 from starcast.models.model import Batch
 from starcast.threads import parallel_map, spans, workers
 
 CELLS = {"cpu": 1 << 21, "cuda": 1 << 27}  # keys held at once
 GROUP = 16  # items whose keys are first judged together, by their maximum
 TRIED_KEYS = 48
-LEAST_WATCH = 1e-9  # below it, "would like" alone decides
+LEAST_EXPOSURE = 1e-9  # below it, "would like" alone decides
 
 
 class Exclusion(NamedTuple):
     """Items to leave out: for the n-th user, `lists[rows[n]]`. `own` ones are their history."""
 
-    lists: Lists
+    lists: Csr
     rows: np.ndarray
     own: bool = True
 
@@ -47,9 +47,9 @@ class Order:
     """key(u, i) = users[u] . items[i] + offset[i]. This one knows nothing, so all are valued."""
 
     def __init__(self, trained: Trained) -> None:
-        self.model, watching = trained.timeless, trained.watching
-        self.users, self.items = watching.user_factors[:, :0], watching.item_factors[:, :0]
-        self.offset = watching.item_factors.new_zeros(len(self.items))
+        self.model, exposure = trained.timeless, trained.exposure
+        self.users, self.items = exposure.user_factors[:, :0], exposure.item_factors[:, :0]
+        self.offset = exposure.item_factors.new_zeros(len(self.items))
 
     def value(self, key: Tensor, user: Tensor, score: Score) -> Tensor:
         """What the list is sorted by."""
@@ -61,15 +61,12 @@ class Order:
 
 
 class ByRating(Order):
-    """For a factorization. The key is the score less the user's bias."""
+    """For a bilinear scorer. The key is the score less the user's bias."""
 
     def __init__(self, trained: Trained) -> None:
         super().__init__(trained)
-        scorer = self.model.scorer
-        assert isinstance(scorer, Factorization)
-        self.scorer = scorer
-        self.users, self.items = scorer.user_factors, scorer.item_factors
-        self.offset = scorer.item_bias
+        assert trained.bilinear is not None
+        self.users, self.items, self.user_bias, self.offset = trained.bilinear
 
     def least_key(self, floor: Tensor, best: Tensor, user: Tensor) -> Tensor:
         tried = best[:, None] - torch.logspace(-1.5, 1.5, TRIED_KEYS, device=best.device)
@@ -77,27 +74,22 @@ class ByRating(Order):
         return tried.where(ceiling < floor[:, None], -math.inf).amax(1)
 
     def _ceiling(self, key: Tensor, user: Tensor) -> Tensor:
-        head, uncertainty = self.model.head, self.scorer.uncertainty
-        mean = key + self.scorer.user_bias[user]
-        if uncertainty is None or not isinstance(head, OrdinalHead):
-            return head.predict(Score(mean), user)
-        # The chance of passing a cutpoint is monotone in the variance, though their sum is not.
-        low, high = (head.exceedance(Score(mean, v), user) for v in uncertainty.extremes(user))
-        return head.expectation(low.maximum(high))
+        variances = cast(IsBilinear, self.model.scorer).variance_bounds(user)
+        return self.model.head.ceiling(key + self.user_bias[user], variances, user)
 
 
-class ByWatching(Order):
-    """The value is "would watch" times the chance of a high rating."""
+class ByExposure(Order):
+    """The value is the exposure times the chance of a high rating."""
 
     def __init__(self, trained: Trained) -> None:
         super().__init__(trained)
-        self.users, self.items = trained.watching.user_factors, trained.watching.item_factors
+        self.users, self.items = trained.exposure.user_factors, trained.exposure.item_factors
 
     def value(self, key: Tensor, user: Tensor, score: Score) -> Tensor:
-        return key.clamp(min=LEAST_WATCH) * self.model.head.liking(score, user)
+        return key.clamp(min=LEAST_EXPOSURE) * self.model.head.liking(score, user)
 
     def least_key(self, floor: Tensor, best: Tensor, user: Tensor) -> Tensor:
-        return floor.where(floor > LEAST_WATCH, -math.inf)
+        return floor.where(floor > LEAST_EXPOSURE, -math.inf)
 
 
 class ByPopularity(Order):
@@ -118,8 +110,8 @@ class ByPopularity(Order):
 
 def order_by(name: str, trained: Trained) -> Order:
     if name == "rating":
-        return (ByRating if isinstance(trained.model.scorer, Factorization) else Order)(trained)
-    return {"watch": ByWatching, "popularity": ByPopularity}[name](trained)
+        return (ByRating if trained.bilinear else Order)(trained)
+    return {"watch": ByExposure, "popularity": ByPopularity}[name](trained)
 
 
 def top(
@@ -139,7 +131,7 @@ def top(
     if by == "watch" and not trained.history and excluded and excluded[0].own:
         rated = excluded[0].lists[excluded[0].rows]
         more = (trained.catalogue.row_counts[0][user] - rated.counts).clip(min=0)
-        factors = trained.watch_factors(user.astype(np.int64), rated, more)
+        factors = trained.exposure_factors(user.astype(np.int64), rated, more)
     device, rows = order.items.device, len(order.items)
     n, width = max(min(n, int(allowed.sum())), 1), rows + -rows % GROUP
     barred = pad(torch.from_numpy(~allowed), (0, rows - len(allowed)), value=True).to(device)

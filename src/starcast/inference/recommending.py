@@ -9,7 +9,6 @@ from torch.nn.functional import normalize
 from starcast.data.values import index_of
 from starcast.inference.ranking import Exclusion, top
 from starcast.inference.trained import Trained
-from starcast.models.factorization import Factorization
 
 TRUSTED_RATINGS = 10  # an item with this many gets half its similarity
 
@@ -41,9 +40,7 @@ def recommend(
 
 def similar(trained: Trained, item: int, n: int) -> pd.DataFrame:
     """By the mean of two cosines: of the taste factors, and of who has rated the items."""
-    tables, scorer = [trained.watching.evidence], trained.model.scorer
-    if isinstance(scorer, Factorization):
-        tables.append(scorer.item_factors)
+    tables = [trained.exposure.evidence, trained.factors()[1]]
     cosines = [normalize(t) @ normalize(t[item], dim=0) for t in tables if t[item].any()]
     counts = trained.catalogue.row_counts[1]
     similarity = np.zeros(len(counts), np.float32)

@@ -12,8 +12,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from starcast.data.catalogue import Catalogue
 from starcast.data.columns import find, is_unnamed
-from starcast.data.history import Lists
+from starcast.data.history import Csr
 from starcast.data.joining import named_columns
 from starcast.data.ratings import Ratings
 from starcast.data.reading import Source, member_of, table_of
@@ -23,7 +24,6 @@ from starcast.data.scale import Scale
 from starcast.data.table import Table, from_frame
 from starcast.data.values import distinct_ids, index_of
 from starcast.errors import require
-from starcast.inference.catalogue import Catalogue
 from starcast.inference.naming import Named, by_name, item_column, named_items
 from starcast.inference.ranking import Exclusion
 
@@ -108,7 +108,7 @@ def read_exclusions(source: Source, catalogue: Catalogue, ids: pa.Array) -> Excl
     titled = find(header or [], "title") is not None
     if len(table.columns) == 1 or (user is None and (titled or column is not None)):
         items = listed_items(table, "items to exclude", catalogue)
-        return Exclusion(Lists.of(np.zeros_like(items), items, 1), np.zeros(len(ids), int), False)
+        return Exclusion(Csr.of(np.zeros_like(items), items, 1), np.zeros(len(ids), int), False)
     if titled and column is None:
         chosen["item"] = (find(header or [], "title") or 0) + 1
     raw = RawRows(table, rated=False, timed=False, chosen=chosen)
@@ -116,5 +116,5 @@ def read_exclusions(source: Source, catalogue: Catalogue, ids: pa.Array) -> Excl
     named = named_items(table, column if titled else raw.columns["item"], catalogue)
     codes, users = raw.text["user"]
     known = _known(named, table.name, "items to exclude", catalogue)
-    pairs = Lists.of(index_of(users, ids)[codes[known]], named.item[known], len(ids) + 1)
+    pairs = Csr.of(index_of(users, ids)[codes[known]], named.item[known], len(ids) + 1)
     return Exclusion(pairs.distinct(), np.arange(len(ids)))

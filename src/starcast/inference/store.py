@@ -17,22 +17,24 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from starcast.data.history import History, Lists
+from starcast.data.catalogue import Catalogue
+from starcast.data.history import Csr, History
 from starcast.devices import enough_memory
 from starcast.errors import StarcastError, require
 from starcast.files import replacing
 from starcast.folders import DESCRIPTION, HISTORY, MODEL_FILES
 from starcast.inference.description import (
-    ScorerFactory,
-    catalogue_of,
+    OwnParts,
     describe,
+    described_tensors,
     migrate_state,
     rebuild,
     require_readable,
     section,
+    with_tensors,
 )
 from starcast.inference.trained import Trained, UserPrior
-from starcast.models.watching import Watching
+from starcast.models.exposure import Exposure
 
 FILES = MODEL_FILES[1:]
 _DAMAGE = (OSError, LookupError, TypeError, ValueError, RuntimeError, AttributeError)
@@ -101,7 +103,7 @@ def read_history(file: Path) -> tuple[History, dict[str, str]]:
             stated = metadata.pop("crc32")
             require(stated == _history_digest(tensors, metadata), f"{file} is damaged")
         fitted, held_out = (
-            Lists(tensors[f"{part}.starts"].numpy(), tensors[f"{part}.members"].numpy())
+            Csr(tensors[f"{part}.starts"].numpy(), tensors[f"{part}.members"].numpy())
             for part in ("fitted", "held_out")
         )
         strangers = json.loads(tensors["strangers"].numpy().tobytes())
@@ -110,9 +112,10 @@ def read_history(file: Path) -> tuple[History, dict[str, str]]:
 
 def save_model(folder: Path, trained: Trained) -> None:
     """Anything else that an earlier model's folder holds is kept."""
-    state = trained.model.state_dict() | trained.watching.state_dict(prefix="watching.")
-    if trained.watching.from_taste is not None:
-        del state["watching.user_factors"]
+    state = trained.model.state_dict() | trained.exposure.state_dict(prefix="exposure.")
+    if trained.exposure.from_taste is not None:
+        del state["exposure.user_factors"]
+    state |= described_tensors(trained.model, trained.catalogue)
     if trained.prior:
         state |= {f"prior.{name}": tensor for name, tensor in trained.prior._asdict().items()}
     with replacing(folder) as draft:
@@ -144,7 +147,7 @@ def _checked_description(folder: Path) -> dict[str, Any]:
     return description
 
 
-def load_model(root: Path, device: torch.device, scorer: ScorerFactory | None = None) -> Trained:
+def load_model(root: Path, device: torch.device, own: OwnParts = OwnParts()) -> Trained:
     """Open a model folder, or the one inside a run."""
     require(root.exists(), f"{root} does not exist")
     folder = root / "model" if (root / "model").is_dir() else root
@@ -152,24 +155,19 @@ def load_model(root: Path, device: torch.device, scorer: ScorerFactory | None = 
     file = folder / DESCRIPTION
     require(file.is_file(), f"{root} is neither a model folder nor a finished run{advice}")
     description = _checked_description(folder)
-    with reading(file):
-        migrate_state(description, state := safetensors.torch.load_file(folder / FILES[0]))
-        users, items = (pq.ParquetFile(folder / name).read() for name in FILES[1:3])
-        catalogue = catalogue_of(description, users, items)
-    custom = scorer(len(users) + 1, len(items) + 1) if scorer else None
     history = read_history(folder / HISTORY)[0] if HISTORY in description["crc32"] else None
     with reading(file), enough_memory("Use the CPU."):
-        model = rebuild(description, state, custom).to(device)
-        watching = Watching(**{"user_factors": torch.empty(0)} | section(state, "watching"))
+        migrate_state(description, state := safetensors.torch.load_file(folder / FILES[0]))
+        tables = (pq.ParquetFile(folder / name).read() for name in FILES[1:3])
+        catalogue = with_tensors(Catalogue.restore(description, *tables), state)
+        model = rebuild(description, state, catalogue, own).to(device)
+        exposure = Exposure(**{"user_factors": torch.empty(0)} | section(state, "exposure")).to(
+            device
+        )
         prior = {name: tensor.to(device) for name, tensor in section(state, "prior").items()}
         trained = Trained(
-            model,
-            watching.to(device),
-            catalogue,
-            history,
-            device,
-            UserPrior(**prior) if prior else None,
+            model, exposure, catalogue, history, device, UserPrior(**prior) if prior else None
         )
-        if watching.from_taste is None:
+        if exposure.from_taste is None:
             return trained
-        return replace(trained, watching=watching.estimated(watching.from_taste, *trained.taste()))
+        return replace(trained, exposure=exposure.estimated(exposure.from_taste, *trained.taste()))

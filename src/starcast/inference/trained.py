@@ -2,20 +2,21 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from starcast.data.history import History, Lists
+from starcast.data.catalogue import Catalogue
+from starcast.data.history import Csr, History
 from starcast.data.ratings import Ratings
 from starcast.devices import enough_memory
 from starcast.errors import require
-from starcast.inference.catalogue import Catalogue
+from starcast.models.contracts import Bilinear, HasFactors, HasTimeTerms, IsBilinear
+from starcast.models.exposure import Exposure
 from starcast.models.factorization import Factorization
-from starcast.models.model import Batch, RatingModel
-from starcast.models.watching import Watching
+from starcast.models.model import Batch, RatingModel, altered
 from starcast.threads import workers
 
 
@@ -34,7 +35,7 @@ class Trained:
     """
 
     model: RatingModel
-    watching: Watching
+    exposure: Exposure
     catalogue: Catalogue
     history: History | None
     device: torch.device
@@ -44,41 +45,59 @@ class Trained:
     def finish(
         cls, model: RatingModel, catalogue: Catalogue, history: History | None, device: torch.device
     ) -> "Trained":
-        """Add the would-watch part to a fitted model. It is fitted on the CPU."""
+        """Add the exposure model to a fitted model. It is fitted on the CPU."""
         with workers(torch.device("cpu")):
             counts = map(torch.from_numpy, catalogue.row_counts)
-            watching = Watching.fit(history.fitted if history else None, *counts)
+            exposure = Exposure.fit(history.fitted if history else None, *counts)
         model = model.to(device).eval().requires_grad_(False)
-        return cls(model, watching.to(device), catalogue, history, device)
+        return cls(model, exposure.to(device), catalogue, history, device)
 
     @cached_property
     def timeless(self) -> RatingModel:
         """A model that predicts the same for pairs without a time, with less work."""
         scorer = self.model.scorer
-        plain = scorer.timeless() if isinstance(scorer, Factorization) else scorer
-        return RatingModel(plain, self.model.head).eval()
+        return (
+            altered(self.model, scorer=scorer.timeless())
+            if isinstance(scorer, HasTimeTerms)
+            else self.model
+        )
+
+    @cached_property
+    def bilinear(self) -> Bilinear | None:
+        scorer = self.timeless.scorer
+        return scorer.bilinear() if isinstance(scorer, IsBilinear) else None
+
+    def factors(self) -> tuple[Tensor, Tensor]:
+        """The users' vectors and the items', of length 0 if the scorer has none."""
+        if isinstance(self.model.scorer, HasFactors):
+            return self.model.scorer.factors()
+        users, items = (
+            self.exposure.evidence.new_zeros(len(n), 0) for n in self.catalogue.row_counts
+        )
+        return users, items
 
     def taste(self) -> tuple[Tensor, Tensor]:
-        """Each user row's factors, if the scorer has any, and number of ratings."""
-        counts = torch.from_numpy(self.catalogue.row_counts[0]).to(self.watching.evidence)
-        scorer = self.model.scorer
-        if not isinstance(scorer, Factorization):
-            return counts.new_zeros(len(counts), 0), counts
-        return torch.column_stack([scorer.user_factors, scorer.user_bias]), counts
+        """Each user row's vector, and number of ratings."""
+        return self.factors()[0], torch.from_numpy(self.catalogue.row_counts[0]).to(
+            self.exposure.evidence
+        )
 
-    def watch_factors(self, user: np.ndarray, rated: Lists, more: np.ndarray) -> Tensor:
+    def exposure_factors(self, user: np.ndarray, rated: Csr, more: np.ndarray) -> Tensor:
         """For users known to have `rated` these items, and so many `more` of their fitted ones."""
         rows, counts = torch.from_numpy(user).to(self.device), self.catalogue.row_counts[0][user]
-        own = self.watching.user_factors[rows]
+        own = self.exposure.user_factors[rows]
         share = torch.from_numpy(more / counts.clip(min=1)).to(own)
         unlisted = torch.from_numpy(more).to(own), own * share[:, None]
-        return self.watching.for_users(rated, unlisted).user_factors
+        return self.exposure.for_users(rated, unlisted).user_factors
 
     def factorization(self, purpose: str) -> Factorization:
-        scorer = self.model.scorer
-        require(isinstance(scorer, Factorization), f"{purpose} needs model=factorization")
-        assert isinstance(scorer, Factorization)
-        return scorer
+        """For what is defined in terms of the factorization's own tables."""
+        require(self.folds_in, f"{purpose} needs model=factorization")
+        return cast(Factorization, self.model.scorer)
+
+    @property
+    def folds_in(self) -> bool:
+        return hasattr(self.model.scorer, "of_users")
 
     def predict(self, ratings: Ratings, probabilities: bool = False) -> list[np.ndarray]:
         """Predictions, and on request probabilities."""

@@ -20,7 +20,7 @@ from starcast.kernels.interface import (
     OFFSET,
     STEP,
     Schedule,
-    Side,
+    SgdRows,
     Slopes,
 )
 from starcast.kernels.simd import clamp, inlined, kernel, load, splat, store, total
@@ -115,8 +115,8 @@ def diagonals(schedule: Schedule, seed: int) -> list[list[slice]]:
 
 def sgd_pass(
     schedule: Schedule,
-    users: Side,
-    items: Side,
+    users: SgdRows,
+    items: SgdRows,
     slopes: Slopes | None,
     rates: tuple[float, float],
     seed: int,

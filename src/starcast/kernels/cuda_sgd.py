@@ -11,7 +11,7 @@ import triton.language as tl
 from torch import Tensor
 
 from starcast.kernels import interface
-from starcast.kernels.interface import Schedule, Side, Slopes
+from starcast.kernels.interface import Schedule, SgdRows, Slopes
 from starcast.kernels.reference_sgd import in_runs, shuffled
 
 RUN = 16
@@ -34,8 +34,8 @@ def schedule(
 
 def sgd_pass(
     schedule: Schedule,
-    users: Side,
-    items: Side,
+    users: SgdRows,
+    items: SgdRows,
     slopes: Slopes | None,
     rates: tuple[float, float],
     seed: int,

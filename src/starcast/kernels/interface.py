@@ -21,7 +21,7 @@ def factor_table(rows: int, rank: int, device: torch.device) -> Tensor:
     return torch.from_numpy(memory[start : start + rows * width]).view(rows, width)
 
 
-class Side(NamedTuple):
+class SgdRows(NamedTuple):
     """The users or the items of an SGD pass. With g = d loss / d score, a rating does
 
         p <- shrink(p - rate * step * (g * q + decay * p), rate * step * l1)
@@ -74,8 +74,8 @@ class SgdKernel(Protocol):
     def sgd_pass(
         self,
         schedule: Schedule,
-        users: Side,
-        items: Side,
+        users: SgdRows,
+        items: SgdRows,
         slopes: Slopes | None,
         rates: tuple[float, float],
         seed: int,

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from starcast.kernels.interface import OFFSET, Schedule, Side, Slopes
+from starcast.kernels.interface import OFFSET, Schedule, SgdRows, Slopes
 
 MAX_BATCH = 1 << 17
 MIN_BATCHES = 128
@@ -39,8 +39,8 @@ def in_runs(
 
 def sgd_pass(
     schedule: Schedule,
-    users: Side,
-    items: Side,
+    users: SgdRows,
+    items: SgdRows,
     slopes: Slopes | None,
     rates: tuple[float, float],
     seed: int,
@@ -53,7 +53,12 @@ def sgd_pass(
 
 
 def process_runs(
-    schedule: Schedule, runs: Tensor, users: Side, items: Side, slopes: Slopes | None, rate: float
+    schedule: Schedule,
+    runs: Tensor,
+    users: SgdRows,
+    items: SgdRows,
+    slopes: Slopes | None,
+    rate: float,
 ) -> None:
     """Advance these runs side by side. Updates to a row that occurs several times add up."""
     at = schedule.starts[runs]
@@ -72,18 +77,20 @@ def process_runs(
     _add(users, user, (own.factors - before.factors, own.bias - before.bias))
 
 
-def _gather(side: Side, index: Tensor) -> Side:
-    return Side(side.factors.index_select(0, index), side.bias[index], side.terms[index], side.l1)
+def _gather(side: SgdRows, index: Tensor) -> SgdRows:
+    return SgdRows(
+        side.factors.index_select(0, index), side.bias[index], side.terms[index], side.l1
+    )
 
 
-def _add(side: Side, index: Tensor, moved: tuple[Tensor, Tensor]) -> None:
+def _add(side: SgdRows, index: Tensor, moved: tuple[Tensor, Tensor]) -> None:
     side.factors.index_add_(0, index, moved[0])
     side.bias.index_add_(0, index, moved[1])
 
 
 def _step(
-    own: Side,
-    items: Side,
+    own: SgdRows,
+    items: SgdRows,
     item: Tensor,
     target: Tensor,
     slopes: Slopes | None,
@@ -105,7 +112,9 @@ def _look_up(slopes: Slopes, score: Tensor, level: Tensor) -> Tensor:
     return slopes.table[row, cell].lerp_(slopes.table[row, cell + 1], position - cell)
 
 
-def _move(own: Side, other: Side, slope: Tensor, rate: float | Tensor) -> tuple[Tensor, Tensor]:
+def _move(
+    own: SgdRows, other: SgdRows, slope: Tensor, rate: float | Tensor
+) -> tuple[Tensor, Tensor]:
     step, decay, bias_step, bias_decay, _ = own.terms.T
     step = -rate * step
     moved = (other.factors * (step * slope)[:, None]).addcmul_(own.factors, (step * decay)[:, None])

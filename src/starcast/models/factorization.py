@@ -2,44 +2,84 @@
 
 import math
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from starcast.data.dataset import Dataset
+from starcast.errors import require
+from starcast.limits import MAX_RANK, MAX_TABLE, require_memory
+from starcast.models.contracts import Bilinear, Costs, DataDescription
 from starcast.models.heads import Score
 from starcast.models.model import altered, user_tables
-from starcast.models.time_terms import Drift, Mood
+from starcast.models.penalty import FactorPenalty
+from starcast.models.time_terms import Drift, WindowBias
 
 BIASES = ("user_bias", "item_bias", "year_bias", "genre_bias")
 CACHED_VALUES = 1 << 19  # gathered rows are multiplied while they are still in the CPU's cache
 
 
-class Uncertainty(nn.Module):
-    """variance = noise[user] * noise[item] + doubt[user] + doubt[item].
+@dataclass
+class FactorizationSettings:
+    rank: int
+    user_bias: bool
+    item_bias: bool
+    year_bias: bool
+    genre_bias: bool
 
-    `noise` is how erratic a row's ratings are; `doubt` is how unsure its parameters still are.
+    def __post_init__(self) -> None:
+        size = f": one table of a million users would need {self.rank / 250:,.1f} GB"
+        require(
+            0 <= self.rank <= MAX_RANK,
+            f"model.rank must be 0 to {MAX_RANK}, not {self.rank}{size * (self.rank > 0)}",
+        )
+
+    @property
+    def inputs(self) -> set[str]:
+        return {name for name, on in (("years", self.year_bias), ("genres", self.genre_bias)) if on}
+
+    def require_feasible(self, dataset: Dataset, memory: tuple[int, int] = (0, 0)) -> None:
+        """`memory` is the solver's bytes for each rating, and for each number in the factors."""
+        rank, rows = self.rank, (dataset.user_rows, dataset.item_rows)
+        size = memory[0] * (len(dataset.train) + len(dataset.val)) + memory[1] * rank * sum(rows)
+        what = f"model.rank={rank} for {rows[0] - 1:,} users and {rows[1] - 1:,} items"
+        limit = f"a table's limit is {MAX_TABLE:,} numbers"
+        need = max(size, 4 * rank * sum(rows)) / 1e9
+        require(max(rows) * rank <= MAX_TABLE, f"{what} would need about {need:,.0f} GB; {limit}")
+        require_memory(size, what, "lower model.rank, or use fewer ratings")
+
+
+class Uncertainty(nn.Module):
+    """A pair's variance is user_noise * item_noise + user_variance + item_variance.
+
+    The noise is how erratic a row's ratings are. The other is the posterior variance of its scores.
     """
 
     user_noise: Tensor
     item_noise: Tensor
-    user_doubt: Tensor
-    item_doubt: Tensor
+    user_variance: Tensor
+    item_variance: Tensor
 
     def __init__(self, users: int, items: int) -> None:
         super().__init__()
         for side, rows in (("user", users), ("item", items)):
             self.register_buffer(f"{side}_noise", torch.ones(rows))
-            self.register_buffer(f"{side}_doubt", torch.zeros(rows))
+            self.register_buffer(f"{side}_variance", torch.zeros(rows))
 
     def forward(self, user: Tensor, item: Tensor) -> Tensor:
         noise = self.user_noise.index_select(0, user) * self.item_noise.index_select(0, item)
-        return noise + self.user_doubt.index_select(0, user) + self.item_doubt.index_select(0, item)
+        return (
+            noise
+            + self.user_variance.index_select(0, user)
+            + self.item_variance.index_select(0, item)
+        )
 
     def extremes(self, user: Tensor) -> list[Tensor]:
         """Bounds on each user's variance over all items: the lower, then the upper."""
-        bounds = zip(self.item_noise.aminmax(), self.item_doubt.aminmax(), strict=True)
-        return [self.user_noise[user] * n + self.user_doubt[user] + d for n, d in bounds]
+        bounds = zip(self.item_noise.aminmax(), self.item_variance.aminmax(), strict=True)
+        return [self.user_noise[user] * n + self.user_variance[user] + d for n, d in bounds]
 
 
 class Factorization(nn.Module):
@@ -50,6 +90,7 @@ class Factorization(nn.Module):
     Uncertainty and time terms are optional, and added by the solver that estimates them.
     """
 
+    Settings = FactorizationSettings
     item_year: Tensor
     item_genres: Tensor
 
@@ -74,10 +115,15 @@ class Factorization(nn.Module):
         self.register_buffer("item_genres", item_genres)
         self.uncertainty: Uncertainty | None = None
         self.drifts = nn.ModuleDict()
-        self.moods = nn.ModuleList()
+        self.window_biases = nn.ModuleList()
 
     @classmethod
-    def shaped_like(cls, state: Mapping[str, Tensor]) -> "Factorization":
+    def of(cls, data: DataDescription, rank: int, **switches: bool) -> "Factorization":
+        biases = [name for name in BIASES if switches.get(name, True)]
+        return cls(data.users, rank, data.item_year, len(data.years), data.item_genres, biases)
+
+    @classmethod
+    def shaped_like(cls, state: Mapping[str, Tensor], **_: object) -> "Factorization":
         """A scorer that can load this `state_dict`, with whichever optional parts it holds."""
         (users, rank), items = state["user_factors"].shape, len(state["item_factors"])
         scorer = cls(users, rank, state["item_year"], len(state["year_bias"]), state["item_genres"])
@@ -86,8 +132,8 @@ class Factorization(nn.Module):
         for side, rows in (("user", users), ("item", items)):
             if f"drifts.{side}.slope" in state:
                 scorer.drifts[side] = Drift(rows)
-        while (keys := state.get(f"moods.{len(scorer.moods)}.keys")) is not None:
-            scorer.moods.append(Mood(len(keys)))
+        while (keys := state.get(f"window_biases.{len(scorer.window_biases)}.keys")) is not None:
+            scorer.window_biases.append(WindowBias(len(keys)))
         return scorer
 
     @property
@@ -96,20 +142,22 @@ class Factorization(nn.Module):
 
     @property
     def uses_time(self) -> bool:
-        return bool(self.drifts or self.moods)
+        return bool(self.drifts or self.window_biases)
 
     @torch.no_grad()
     def without_times(self) -> "Factorization":
         """The same scores for pairs without a time, and no trace of when anyone rated."""
-        plain = altered(self, drifts=nn.ModuleDict(), moods=nn.ModuleList())
+        plain = altered(self, drifts=nn.ModuleDict(), window_biases=nn.ModuleList())
         biases: dict[str, Tensor] = {"user": self.user_bias, "item": self.item_bias}
         for side, drift in self.drifts.items():
             assert isinstance(drift, Drift)
             biases[side] = biases[side] + drift.final()
         plain.user_bias, plain.item_bias = (nn.Parameter(b, False) for b in biases.values())
-        if self.uncertainty and self.moods:
-            doubt = self.uncertainty.user_doubt + sum(m.get_buffer("variance") for m in self.moods)
-            plain.uncertainty = altered(self.uncertainty, user_doubt=doubt)
+        if self.uncertainty and self.window_biases:
+            posterior = self.uncertainty.user_variance + sum(
+                m.get_buffer("variance") for m in self.window_biases
+            )
+            plain.uncertainty = altered(self.uncertainty, user_variance=posterior)
         return plain
 
     @torch.no_grad()
@@ -122,8 +170,8 @@ class Factorization(nn.Module):
         return plain
 
     def of_users(self, rows: Tensor) -> "Factorization":
-        """The scorer of these user rows alone, in this order. Their moods are left behind."""
-        own = altered(self, moods=nn.ModuleList(), **user_tables(self, rows))
+        """The scorer of these user rows alone, in this order. It has no window biases."""
+        own = altered(self, window_biases=nn.ModuleList(), **user_tables(self, rows))
         if self.uncertainty:
             own.uncertainty = altered(self.uncertainty, **user_tables(self.uncertainty, rows))
         if "user" in self.drifts:
@@ -131,6 +179,33 @@ class Factorization(nn.Module):
             drift = altered(self.drifts["user"], **tables)
             own.drifts = nn.ModuleDict({**dict(self.drifts.items()), "user": drift})
         return own
+
+    def factors(self) -> tuple[Tensor, Tensor]:
+        return self.user_factors, self.item_factors
+
+    def bilinear(self) -> Bilinear:
+        plain = self.timeless()
+        return Bilinear(*plain.factors(), plain.user_bias, plain.item_bias)
+
+    def variance_bounds(self, user: Tensor) -> list[Tensor]:
+        return self.uncertainty.extremes(user) if self.uncertainty else []
+
+    def regularizer(
+        self, costs: tuple[Costs, Costs], counts: tuple[Tensor, Tensor]
+    ) -> FactorPenalty:
+        return FactorPenalty(self, costs, counts)
+
+    def terms(self, user: Tensor, item: Tensor, data: DataDescription) -> dict[str, Tensor]:
+        terms = {"user": self.user_bias[user]}
+        if (year := int(self.item_year[item])) < len(data.years):
+            terms[f"year {data.years[year]}"] = self.year_bias[year]
+        for genre in self.item_genres[item].nonzero()[:, 1].tolist():
+            terms[f"genre {data.genres[genre]}"] = self.genre_bias[genre]
+        terms["item"] = self.item_bias[item]
+        for side, drift in self.drifts.items():
+            assert isinstance(drift, Drift)
+            terms[f"{side} drift"] = drift.final()[user if side == "user" else item]
+        return terms | {"taste": self.taste(user, item)}
 
     def content_bias(self, item: Tensor | slice = slice(None)) -> Tensor:
         """b_year + sum of b_genre, for these items or for all."""
@@ -165,7 +240,7 @@ class Factorization(nn.Module):
             time = torch.full_like(score, math.nan, dtype=torch.float64)
         for side, drift in self.drifts.items():
             score = score + drift(user if side == "user" else item, time)
-        for mood in self.moods:
-            effect, unknown = mood(user, time)
+        for bias in self.window_biases:
+            effect, unknown = bias(user, time)
             score, variance = score + effect, variance + unknown
         return Score(score, variance)

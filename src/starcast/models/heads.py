@@ -2,17 +2,21 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
+from torch.nn.functional import one_hot, pad
 
 from starcast.data.scale import Scale
-from starcast.models.links import LINKS, log_between
+from starcast.errors import require
+from starcast.models.links import LINKS, edge_terms, log_between
 from starcast.threads import pieces
 
-NOISE_STEP = 0.1
+LEVEL_RATINGS = 15.0  # imagined at each level, to steady a new user's own cutpoints
 NOISE_PRIOR = 20.0  # the precision of log(noise) about 0, which matters for a few dozen rows
 
 
@@ -36,6 +40,7 @@ class Head(nn.Module, ABC):
 
     def __init__(self, scale: Scale, link: str) -> None:
         super().__init__()
+        require(link in LINKS, f"head.link must be one of {[*LINKS]}: {link}")
         self.scale, self.link = scale, link
         self.register_buffer("noise", torch.tensor(1.0))
 
@@ -50,19 +55,52 @@ class Head(nn.Module, ABC):
     def calibrate(self, score: Score, rating: Tensor) -> None:
         """Set `noise` to its most likely value, for rows that the scorer was not trained on."""
         self.noise.fill_(1)
-        edges, link = torch.stack(self.edges(score, rating, None)), LINKS[self.link]
-        tried = self.noise.log() + NOISE_STEP * torch.arange(-1, 2, device=rating.device)
-        for _ in range(2):  # Newton's method on the logarithm, from differences
-            scaled = edges[:, None] / tried.exp()[:, None]
-            below, at, above = log_between(link, *scaled).sum(1)
-            curvature = (2 * at - below - above).clamp(min=1e-6) + NOISE_PRIOR * NOISE_STEP**2
-            slope = (above - below) / 2 - NOISE_PRIOR * NOISE_STEP * tried[1]
-            tried += (NOISE_STEP * slope / curvature).clamp(-0.3, 0.3)
-        self.noise.copy_(tried[1].exp())
+        for _ in range(2):  # Newton's method on its logarithm, which pulls the edges inward
+            terms = edge_terms(LINKS[self.link], *self.edges(score, rating, None))
+            slope, curvature = (own.sum() for own in terms.along(-terms.edges))
+            step = (slope - NOISE_PRIOR * self.noise.log()) / (curvature + NOISE_PRIOR)
+            self.noise.mul_(step.clamp(-0.3, 0.3).exp())
 
-    @abstractmethod
-    def target(self, rating: Tensor) -> Tensor:
-        """Ratings in the form that kernels take."""
+    def adapt(self, score: Score, rating: Tensor, user: Tensor, earlier: Tensor) -> None:
+        """Fit what the head has for each user, who has so many `earlier` ratings besides."""
+
+    def derivatives(
+        self, score: Score, rating: Tensor, user: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """The log likelihood's slope in each score, and minus its curvature."""
+        terms = edge_terms(LINKS[self.link], *self.edges(score, rating, user))
+        return terms.along(-1 / self.deviation(score))
+
+    @torch.enable_grad()
+    def loss_slopes(self, scores: Tensor) -> Tensor:
+        """d loss / d score for every level at each of these scores: shape [levels, scores]."""
+        ratings = torch.linspace(
+            self.scale.low, self.scale.high, self.scale.levels, device=scores.device
+        )
+        grid = scores.repeat(len(ratings)).requires_grad_()
+        loss = self.loss(Score(grid), ratings.repeat_interleave(len(scores), output_size=len(grid)))
+        return torch.autograd.grad(loss.sum(), grid)[0].view(len(ratings), -1)
+
+    @torch.no_grad()
+    def unit(self) -> float:
+        """1 / sqrt(Fisher information of one rating) at a score of zero, just after `start`."""
+        zero = self.noise.new_zeros(1)
+        information = (self.probabilities(Score(zero)) @ self.loss_slopes(zero).square()).item()
+        return max(information, 0.05) ** -0.5
+
+    def ceiling(self, mean: Tensor, variances: list[Tensor], user: Tensor) -> Tensor:
+        """The highest prediction for scores up to `mean`, with a variance between these."""
+        return self.predict(Score(mean), user)
+
+    def facts(self) -> dict[str, Any]:
+        """For an export's head.json."""
+        facts = {"link": self.link, "scale": asdict(self.scale)}
+        if not self.scale.levels:
+            return facts
+        return facts | {
+            "levels": self.scale.values.tolist(),
+            "cutpoints": self.cutpoints().tolist(),
+        }
 
     @abstractmethod
     def cutpoints(self, user: Tensor | None = None) -> Tensor:
@@ -78,7 +116,7 @@ class Head(nn.Module, ABC):
 
     def level(self, rating: Tensor) -> Tensor:
         """Each rating's level, counted from 0."""
-        return ((rating - self.scale.low) / self.scale.step).round_().long()
+        return self.scale.level(rating).long()
 
     def deviation(self, score: Score) -> Tensor:
         """The scale of the noise, for each pair."""
@@ -117,7 +155,7 @@ class Head(nn.Module, ABC):
         return LINKS[self.link].survival(gap / self.deviation(score))
 
     def _liked_edge(self, user: Tensor | None) -> Tensor:
-        level = round((self.scale.liked - self.scale.low) / self.scale.step)
+        level = int(self.scale.level(np.float64(self.scale.liked)))
         return self.cutpoints(user)[..., level - 1]
 
     def probabilities(self, score: Score, user: Tensor | None = None) -> Tensor:
@@ -140,10 +178,23 @@ class OrdinalHead(Head):
 
     user_cutpoints: Tensor | None
 
-    def __init__(self, scale: Scale, link: str = "logit") -> None:
-        super().__init__(scale, link)
+    def __init__(self, scale: Scale, link: str | None = None) -> None:
+        super().__init__(scale, link or "logit")
+        require(
+            scale.levels,
+            f"the ordinal head needs a discrete scale, not {scale}; "
+            "use head=gaussian or set data.scale=[low,high,step]",
+        )
         self.first_and_log_gaps = nn.Parameter(torch.zeros(scale.levels - 1))
         self.register_buffer("user_cutpoints", None)
+
+    @classmethod
+    def shaped_like(
+        cls, state: Mapping[str, Tensor], scale: Scale, **arguments: Any
+    ) -> "OrdinalHead":
+        head = cls(scale, **arguments)
+        head.user_cutpoints = state.get("user_cutpoints")
+        return head
 
     def cutpoints(self, user: Tensor | None = None) -> Tensor:
         if user is not None and self.user_cutpoints is not None:
@@ -167,12 +218,10 @@ class OrdinalHead(Head):
     @torch.no_grad()
     def refit(self, score: Tensor, rating: Tensor) -> None:
         """One step of Fisher scoring, with the information taken from per-rating gradients."""
-        with torch.enable_grad():
-            edges = [e.detach().requires_grad_() for e in self._plain_edges(Score(score), rating)]
-            slopes = torch.autograd.grad(log_between(LINKS[self.link], *edges).sum(), edges)
+        slopes = edge_terms(LINKS[self.link], *self._plain_edges(Score(score), rating)).slopes
         raw, level = self.first_and_log_gaps, self.level(rating)[:, None]
         by_edge = score.new_zeros(len(score), self.scale.levels + 1)
-        by_edge.scatter_(1, torch.cat([level, level + 1], 1), torch.stack(slopes, 1))
+        by_edge.scatter_(1, torch.cat([level, level + 1], 1), slopes.T)
         jacobian = pad(raw[1:].exp(), (1, 0), value=1).expand(len(raw), -1).tril()
         gradients = by_edge[:, 1:-1] @ jacobian
         information = gradients.T @ gradients + torch.eye(len(raw), device=raw.device)
@@ -180,9 +229,24 @@ class OrdinalHead(Head):
         raw.add_(step.clamp(-0.5, 0.5))
         raw[1:].clamp_(min=-9)
 
-    def target(self, rating: Tensor) -> Tensor:
-        """The level."""
-        return ((rating - self.scale.low) / self.scale.step).round_()
+    def adapt(self, score: Score, rating: Tensor, user: Tensor, earlier: Tensor) -> None:
+        """Widen a user's gaps for the levels they use more than expected, and narrow the rest."""
+        cutpoints, levels = self.user_cutpoints, self.scale.levels
+        if cutpoints is None:
+            return
+        expected = -self.exceedance(score, user).diff()
+        observed = one_hot(self.level(rating), levels)[:, 1:-1].float()
+        start = (LEVEL_RATINGS + earlier[:, None] / levels).expand(-1, levels - 2)
+        used, due = (start.index_add(0, user, counts) for counts in (observed, expected))
+        moved = pad((cutpoints.diff() * used / due).cumsum(1), (1, 0))
+        near = pad(used, (1, 0)) + pad(used, (0, 1))
+        cutpoints.copy_(moved + ((cutpoints - moved) * near).sum(1, True) / near.sum(1, True))
+
+    def ceiling(self, mean: Tensor, variances: list[Tensor], user: Tensor) -> Tensor:
+        # The chance of passing a cutpoint is monotone in the variance, though their sum is not.
+        scores = [Score(mean, own) for own in variances] or [Score(mean)]
+        chances = [self.exceedance(score, user) for score in scores]
+        return self.expectation(torch.stack(chances).amax(0))
 
     def loss(self, score: Score, rating: Tensor) -> Tensor:
         return -log_between(LINKS[self.link], *self._plain_edges(score, rating))
@@ -235,6 +299,18 @@ class GaussianHead(Head):
         steps = torch.arange(self.scale.levels - 1, device=self.mean.device, dtype=self.mean.dtype)
         return self.target(self.scale.low + (steps + 0.5) * self.scale.step)
 
+    def derivatives(
+        self, score: Score, rating: Tensor, user: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        weight = self.deviation(score) ** -2
+        return (self.target(rating) - score.mean) * weight, weight
+
+    def unit(self) -> float:
+        return 1.0
+
+    def facts(self) -> dict[str, Any]:
+        return super().facts() | {name: value.item() for name, value in self.named_buffers()}
+
     def _liked_edge(self, user: Tensor | None) -> Tensor:
         if self.scale.levels:
             return super()._liked_edge(user)
@@ -253,3 +329,8 @@ class GaussianHead(Head):
         deviation = self.deviation(score)
         normalizer = deviation * self.spread * math.sqrt(2 * math.pi)
         return -self.loss(score, rating) / deviation**2 - normalizer.log()
+
+
+def head_for(scale: Scale, link: str | None = None) -> Head:
+    """Ordinal on a discrete scale, and Gaussian on a continuous one, which has no link."""
+    return OrdinalHead(scale, link) if scale.levels or link else GaussianHead(scale)

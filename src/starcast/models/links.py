@@ -85,3 +85,28 @@ def log_between(link: Link, lower: Tensor, upper: Tensor) -> Tensor:
     ratio = link.log_cdf(lower) + link.log_survival(upper) - first
     ratio = ratio.clamp(max=-torch.finfo(ratio.dtype).tiny).masked_fill(bottom | top, -1)
     return first + (-torch.expm1(ratio)).log().masked_fill(bottom | top, 0)
+
+
+class EdgeTerms(NamedTuple):
+    """log P = `log_between`, and its derivatives in the lower and the upper edge: [2, pairs]."""
+
+    log_p: Tensor
+    edges: Tensor  # 0 where infinite
+    slopes: Tensor
+    own: Tensor  # minus the second derivatives
+    mixed: Tensor  # minus the mixed one, [pairs]
+
+    def along(self, direction: Tensor | float) -> tuple[Tensor, Tensor]:
+        """The slope of log P, and minus its curvature, as the edges move this way."""
+        step = torch.ones_like(self.edges) * direction
+        curvature = (self.own * step.square()).sum(0) + 2 * self.mixed * step[0] * step[1]
+        return (self.slopes * step).sum(0), curvature
+
+
+def edge_terms(link: Link, lower: Tensor, upper: Tensor) -> EdgeTerms:
+    edges, log_p = torch.stack([lower, upper]), log_between(link, lower, upper)
+    finite = edges.nan_to_num(posinf=0, neginf=0)
+    slopes = (link.log_density(finite) - log_p).exp().masked_fill(edges.isinf(), 0)
+    slopes[0] *= -1
+    own = slopes * (slopes - link.log_density_slope(finite))
+    return EdgeTerms(log_p, finite, slopes, own, slopes[0] * slopes[1])

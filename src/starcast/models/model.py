@@ -2,17 +2,19 @@
 
 import copy
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from starcast.data.ratings import Ratings
+from starcast.errors import StarcastError
 from starcast.models.heads import Head, Score
 from starcast.threads import parallel_map, spans
 
 Module = TypeVar("Module", bound=nn.Module)
+Arguments: TypeAlias = dict[str, dict[str, Any]]
 
 
 class Batch(NamedTuple):
@@ -47,32 +49,49 @@ class Batch(NamedTuple):
 
 
 class RatingModel(nn.Module):
-    """`scorer(user, item, time)` gives a `Score`, or only its mean, which `head` interprets."""
+    """`scorer(user, item, time)` gives a `Score`, or only its mean, which `head` interprets.
 
-    def __init__(self, scorer: nn.Module, head: Head) -> None:
+    `arguments` holds, under "scorer" and "head", the plain settings that each was built with.
+    """
+
+    def __init__(self, scorer: nn.Module, head: Head, arguments: Arguments | None = None) -> None:
         super().__init__()
-        self.scorer, self.head = scorer, head
+        self.scorer, self.head, self.arguments = scorer, head, arguments or {}
 
     @property
     def device(self) -> torch.device:
-        return next(iter(self.head.state_dict().values())).device
+        return self.head.noise.device
 
     @property
     def uses_time(self) -> bool:
         return getattr(self.scorer, "uses_time", True)
 
     def forward(self, batch: Batch) -> Score:
-        score = self.scorer(batch.user, batch.item, batch.time)
-        return Score(score) if isinstance(score, Tensor) else score
+        score = self.scorer(batch.user.long(), batch.item.long(), batch.time)
+        score = Score(score) if isinstance(score, Tensor) else Score(*score)
+        if score.mean.dim() != 1:
+            raise StarcastError(
+                f"{type(self.scorer).__name__}.forward must return one score for each pair, of "
+                f"shape [{batch.size}], not {list(score.mean.shape)}"
+            )
+        # Under mixed precision, the head still works in its own.
+        return Score(*(own.to(self.head.noise.dtype) for own in score if own is not None))
 
     def scores(self, batch: Batch) -> Score:
-        """Without gradients, for a batch of any size."""
-        if getattr(self.scorer, "takes_whole_batches", False):
-            with torch.no_grad():
-                return self(batch)
-        return Score(
-            *batch.map(lambda rows: tuple(s for s in self(batch.take(rows)) if s is not None))
-        )
+        """Without gradients or dropout, for a batch of any size."""
+        modes = [module for module in self.modules() if module.training]
+        try:
+            for module in modes:
+                module.training = False
+            if getattr(self.scorer, "takes_whole_batches", False):
+                with torch.no_grad():
+                    return self(batch)
+            return Score(
+                *batch.map(lambda rows: tuple(s for s in self(batch.take(rows)) if s is not None))
+            )
+        finally:
+            for module in modes:
+                module.training = True
 
 
 def altered(module: Module, **parts: Tensor | nn.Module) -> Module:

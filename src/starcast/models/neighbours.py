@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from starcast.data.arrays import tally
-from starcast.data.ratings import Dataset
+from starcast.data.dataset import Dataset
 from starcast.errors import require, require_at_least
+from starcast.models.contracts import DataDescription
 from starcast.threads import parallel_map, spans
 
 MAX_K = 100
@@ -23,7 +24,6 @@ SCORED_VALUES = 1 << 26
 
 @dataclass
 class NeighbourSettings:
-    name: str
     k_users: int
     k_items: int
     centred: bool
@@ -36,7 +36,11 @@ class NeighbourSettings:
             require(1 <= k <= MAX_K, f"model.{key} must be 1 to {MAX_K}, not {k}")
         require_at_least(0, "model", shrinkage=self.shrinkage)
 
-    def require_feasible(self, dataset: Dataset) -> None:
+    @property
+    def inputs(self) -> set[str]:
+        return {"years", "genres", *["user attributes"] * self.user_attributes}
+
+    def require_feasible(self, dataset: Dataset, memory: tuple[int, int] = (0, 0)) -> None:
         """Refuse what would take too long or too much memory, before allocating any."""
         scale, train, val = dataset.scale, dataset.train, dataset.val
         require(
@@ -77,6 +81,7 @@ class Neighbours(nn.Module):
     filled with zeros, and each side's offset is a regressor too.
     """
 
+    Settings = NeighbourSettings
     user: Tensor
     item: Tensor
     level: Tensor
@@ -84,40 +89,43 @@ class Neighbours(nn.Module):
     content: Tensor
     options: Tensor  # k_users, k_items, centred, shrinkage, the middle level
     uses_time = False
+    holds_ratings = True  # so it is only exported with its history, and never as a graph
     takes_whole_batches = True  # work is shared between the pairs of a user, and of an item
 
     def __init__(self, **buffers: Tensor) -> None:
         super().__init__()
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer)
-        self.weights = nn.Parameter(torch.zeros(len(self.terms())))
+        self.weights = nn.Parameter(torch.zeros(len(self.columns())))
 
     @classmethod
-    def of(cls, dataset: Dataset, settings: NeighbourSettings) -> "Neighbours":
-        train, scale, items = dataset.train, dataset.scale, dataset.items
-        decade = np.append(np.array(items.years, int) // 10, -1)[items.year]
+    def of(cls, data: DataDescription, **arguments: Any) -> "Neighbours":
+        settings, train, scale = NeighbourSettings(**arguments), data.ratings, data.scale
+        assert train is not None
+        decade = np.append(np.array(data.years, int) // 10, -1)[data.item_year.numpy()]
         decades = decade[:, None] == np.unique(decade[decade >= 0])
-        blocks = dataset.users.blocks if settings.user_attributes else []
         options = settings.k_users, settings.k_items, settings.centred, settings.shrinkage
         arrays = {
             "user": train.user,
             "item": train.item,
-            "level": ((train.rating - scale.low) / scale.step).round().astype(np.uint8),
-            "attributes": np.hstack([np.zeros((dataset.user_rows, 0), np.float32), *blocks]),
-            "content": np.hstack([items.genres, decades]),
+            "level": scale.level(train.rating).astype(np.uint8),
+            "attributes": data.user_attributes.numpy()[
+                :, : None if settings.user_attributes else 0
+            ],
+            "content": np.hstack([data.item_genres.numpy(), decades]),
             "options": np.array([*options, (scale.levels - 1) / 2]),
         }
         return cls(**{name: torch.tensor(array) for name, array in arrays.items()})
 
     @classmethod
-    def shaped_like(cls, state: Mapping[str, Tensor]) -> "Neighbours":
+    def shaped_like(cls, state: Mapping[str, Tensor], **_: object) -> "Neighbours":
         scorer = cls(**{name: value for name, value in state.items() if name != "weights"})
         for index, table in ((scorer.user, scorer.attributes), (scorer.item, scorer.content)):
             if len(index) != len(scorer.level) or index.min() < 0 or index.max() >= len(table):
                 raise IndexError("a rating lies outside the model's rows")
         return scorer
 
-    def terms(self) -> list[tuple[str, int]]:
+    def columns(self) -> list[tuple[str, int]]:
         """Each regressor's block, and its place in the block from 1; 0 for an offset."""
         k_users, k_items, centred = self.options[:3].int().tolist()
         terms = []

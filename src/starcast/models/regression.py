@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from starcast.models.heads import OrdinalHead, Score
-from starcast.models.links import LINKS, log_between
+from starcast.models.links import LINKS, edge_terms
 from starcast.threads import parallel_map, spans
 
 ROWS = 1 << 13
@@ -123,13 +123,8 @@ class Regression:
 
         def sums(piece: tuple[Tensor, Tensor]) -> tuple[Tensor, ...]:
             x, rating = piece[0].index_select(1, self.columns).double(), piece[1]
-            edges = torch.stack(head.edges(Score(x @ values[self.cuts :]), rating, None))
-            log_p = log_between(link, *edges)
-            finite = edges.nan_to_num(posinf=0, neginf=0)
-            # The slopes of log P in the lower and the upper edge, and minus its second derivatives.
-            slopes = (link.log_density(finite) - log_p).exp().masked_fill(edges.isinf(), 0)
-            slopes[0] *= -1
-            own, mixed = slopes * (slopes - link.log_density_slope(finite)), slopes[0] * slopes[1]
+            edges = head.edges(Score(x @ values[self.cuts :]), rating, None)
+            log_p, _, slopes, own, mixed = edge_terms(link, *edges)
             hot = one_hot(head.level(rating), self.cuts + 1).double()
             lower, upper = hot[:, 1:], hot[:, :-1]
 

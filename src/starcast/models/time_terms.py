@@ -58,7 +58,7 @@ class Drift(nn.Module):
         return self(torch.arange(len(self.last), device=self.last.device), self.last)
 
 
-class Mood(nn.Module):
+class WindowBias(nn.Module):
     """One effect for each user and window of time (a UTC day, say) with a training rating.
 
     In any other window the effect is zero, and its variance is added to the score's.
@@ -77,7 +77,7 @@ class Mood(nn.Module):
         self.register_buffer("variance", torch.tensor(0.0))
 
     @classmethod
-    def of_length(cls, seconds: float, device: torch.device) -> "Mood":
+    def of_length(cls, seconds: float, device: torch.device) -> "WindowBias":
         """It has no windows yet."""
         mood = cls(0).to(device)
         mood.seconds.fill_(seconds)

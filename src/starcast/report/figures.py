@@ -38,7 +38,7 @@ def confusion_counts(evaluation: Evaluation, scale: Scale) -> tuple[np.ndarray, 
     """Counts by [actual, predicted] nearest level, and those levels. Fine scales are coarsened."""
     cells = scale.levels if 0 < scale.levels <= 2 * MAX_CELLS else MAX_CELLS
     actual, predicted = (
-        ((values - scale.low) / (scale.high - scale.low) * (cells - 1)).round().astype(int)
+        Scale(scale.low, scale.high, cells).level(values).astype(int)
         for values in (evaluation.ratings.rating, evaluation.prediction)
     )
     counts = np.bincount(actual * cells + predicted, minlength=cells**2).reshape(cells, cells)

@@ -9,7 +9,8 @@ import torch
 import torch.distributed
 from torch import Tensor
 
-from starcast.data.ratings import Dataset
+from starcast.data.dataset import Dataset
+from starcast.models.heads import Head
 from starcast.models.model import Batch, RatingModel
 from starcast.threads import parallel_map
 
@@ -77,14 +78,46 @@ class Problem:
 
 
 class Solver(ABC):
-    """After `end_epoch`, `problem.model` is complete: it can be validated or saved as it is."""
+    """What a training step does. It is built as `Solver(problem, **settings)`.
+
+    After `end_epoch`, `problem.model` is complete: it can be validated or saved as it is.
+    """
 
     epochs: int
     steps_per_epoch = 1
     burn_in_epochs = 0
     overfits = True  # so the best epoch is kept, not the last
+    several_processes = False
+    link: str | None = None  # of an ordinal head, unless head.link is set
+    memory = (24, 24)  # roughly the least bytes for each rating, and for each number in the factors
     kernels = "torch"
     remedy = "lower solver.lr"  # for divergence
+
+    @classmethod
+    def fused(cls) -> bool:
+        """Whether it writes the parameters itself, without gradients or an optimizer."""
+        return cls.optimizer is Solver.optimizer
+
+    @classmethod
+    def require(
+        cls, settings: dict[str, Any], scorer: Any, head: Head, device: torch.device
+    ) -> None:
+        """Refuse a class of scorer, a head or a device that it cannot work with."""
+
+    @staticmethod
+    def other_for(scorer: Any) -> str:
+        """Advice for a class of scorer that a solver has to refuse."""
+        return f"use solver={'newton' if getattr(scorer, 'takes_whole_batches', 0) else 'autograd'}"
+
+    @classmethod
+    def lasting(cls, settings: dict[str, Any], epochs: int) -> dict[str, int]:
+        """The settings that make it run so many epochs."""
+        return {"epochs": epochs}
+
+    @classmethod
+    def inputs(cls, settings: dict[str, Any], scorer: set[str]) -> set[str]:
+        """The columns that reach the model, given those that the `scorer` asks for."""
+        return scorer
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -99,12 +132,19 @@ class Solver(ABC):
     def optimizer(self) -> torch.optim.Optimizer | None:
         return None
 
-    def end_epoch(self, epoch: int) -> None:  # noqa: B027
+    def rate(self, epoch: int) -> float | None:
+        """The learning rate at the start of an epoch, if it has one."""
+        return None
+
+    def observe(self, metrics: dict[str, float]) -> None:
+        """Told the metrics of each epoch."""
+
+    def end_epoch(self, epoch: int) -> None:
         """Bring the model up to date with the solver's state."""
 
     def state_dict(self) -> dict[str, Any]:
         """What resuming needs besides the model and the optimizer."""
         return {}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
+    def load_state_dict(self, state: dict[str, Any]) -> None:
         """Take up a `state_dict`, which may come from another device."""

@@ -1,11 +1,12 @@
 """Newton's method, for the neighbour hybrid."""
 
 from dataclasses import dataclass
+from typing import Any, cast
 
 import torch
 
-from starcast.errors import require_at_least
-from starcast.models.heads import OrdinalHead
+from starcast.errors import require, require_at_least
+from starcast.models.heads import Head, OrdinalHead
 from starcast.models.neighbours import Neighbours
 from starcast.models.regression import Regression
 from starcast.solvers.base import Problem, Solver
@@ -13,7 +14,6 @@ from starcast.solvers.base import Problem, Solver
 
 @dataclass
 class NewtonSettings:
-    name: str
     steps: int
     l2: float
 
@@ -29,12 +29,27 @@ class Newton(Solver):
     overfits = False
     kernels = "numba"
     remedy = "raise solver.l2"
+    Settings = NewtonSettings
+
+    @classmethod
+    def require(
+        cls, settings: dict[str, Any], scorer: Any, head: Head, device: torch.device
+    ) -> None:
+        require(scorer is Neighbours, "model=neighbours and solver=newton only work together")
+        require(type(head) is OrdinalHead, "model=neighbours needs head=ordinal")
+
+    @classmethod
+    def lasting(cls, settings: dict[str, Any], epochs: int) -> dict[str, int]:
+        require(
+            epochs == 1, "solver=newton has one epoch; set solver.steps, not trainer.max_epochs"
+        )
+        return {}
 
     @torch.no_grad()
-    def __init__(self, problem: Problem, settings: NewtonSettings) -> None:
+    def __init__(self, problem: Problem, **arguments: Any) -> None:
         super().__init__(problem)
-        scorer, head, train = problem.model.scorer, problem.model.head, problem.train
-        assert isinstance(scorer, Neighbours) and isinstance(head, OrdinalHead)
+        settings, train = NewtonSettings(**arguments), problem.train
+        scorer, head = cast(Neighbours, problem.model.scorer), cast(OrdinalHead, problem.model.head)
         self.scorer, self.head, self.steps_per_epoch = scorer, head, settings.steps
         regressors = scorer.regressors(train.user, train.item)
         self.regression = Regression(regressors, train.rating, head, settings.l2)

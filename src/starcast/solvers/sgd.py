@@ -1,6 +1,7 @@
 """Stochastic gradient descent, one fused pass over the ratings a step."""
 
 from dataclasses import dataclass
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -16,18 +17,21 @@ from starcast.kernels.interface import (
     TERMS,
     Schedule,
     SgdKernel,
-    Side,
+    SgdRows,
     Slopes,
     factor_table,
 )
+from starcast.models.contracts import Costs
 from starcast.models.factorization import Factorization
-from starcast.models.heads import OrdinalHead
+from starcast.models.heads import GaussianHead, Head
 from starcast.models.model import Batch
+from starcast.models.penalty import ContentBiases
 from starcast.solvers import objective
 from starcast.solvers.base import Problem, Solver
 from starcast.solvers.calibration import Calibration
 from starcast.threads import parallel_map, pieces
 
+SAMPLE = 1 << 14  # training ratings that the cutpoints are refitted on
 BIAS_RATE = 0.15  # relative to the factors'
 FACTOR_CURVATURE = 0.5  # a bound on the loss's along a factor, relative to that along a bias
 STABLE = 2.0  # the most that a step times a curvature may be
@@ -39,7 +43,6 @@ CATCH_UP = 0.4  # the rate of the one pass over the rows that were set aside
 
 @dataclass
 class SgdSettings(objective.Penalty):
-    name: str
     epochs: int
     patience: int | None
     lr: float
@@ -57,19 +60,40 @@ def damped(step: Tensor, curvature: Tensor) -> Tensor:
     return step / (1 + step * curvature)
 
 
+def _squared(head: Head) -> bool:
+    """The kernels know this loss. Any other is looked up in a table, by level."""
+    return type(head).loss is GaussianHead.loss
+
+
 class Sgd(Solver):
     """A row's step is lr * (its ratings + 50)^-0.4, and falls linearly to zero over the fit."""
 
-    def __init__(self, problem: Problem, settings: SgdSettings) -> None:
+    memory = (24, 12)
+    Settings = SgdSettings
+
+    @classmethod
+    def require(
+        cls, settings: dict[str, Any], scorer: Any, head: Head, device: torch.device
+    ) -> None:
+        require(
+            scorer is Factorization,
+            f"solver=sgd needs model=factorization; {cls.other_for(scorer)}",
+        )
+        require(
+            head.scale.levels or _squared(head),
+            "on a continuous scale solver=sgd has the squared error only; use solver=autograd",
+        )
+        kernels.resolve(settings["kernels"], device)
+
+    def __init__(self, problem: Problem, **arguments: Any) -> None:
         super().__init__(problem)
-        scorer, head = problem.model.scorer, problem.model.head
-        require(isinstance(scorer, Factorization), "this scorer needs solver=autograd")
-        assert isinstance(scorer, Factorization)
+        settings, head = SgdSettings(**arguments), problem.model.head
+        scorer = cast(Factorization, problem.model.scorer)
         self.settings, self.epochs = settings, settings.epochs
         self.kernels = kernels.resolve(settings.kernels, problem.device)
         self.kernel: SgdKernel = kernels.load(self.kernels, "sgd")
-        self.sample = problem.sample(objective.SAMPLE)
-        self.unit = objective.score_unit(head)
+        self.sample = problem.sample(SAMPLE)
+        self.unit = head.unit()
 
         self.counts = counts = problem.counts()
         self.calibration = Calibration(problem)
@@ -79,21 +103,24 @@ class Sgd(Solver):
         shared = self.schedule.batch - 1
         self.users = self._side(scorer, "user", counts[0], user_costs, shared * self.schedule.run)
         self.items = self._side(scorer, "item", counts[1], item_costs, shared)
-        objective.randomize_factors(problem, scorer, counts, settings.init * self.unit**0.5)
+        generators = [problem.generator(0, side) for side in range(2)]
+        regularizer = scorer.regularizer((user_costs, item_costs), counts)
+        regularizer.start(settings.init * self.unit**0.5, generators)
         weight = (counts[1] > 0) / self.items.terms[:, BIAS_STEP].clamp(min=1e-9)
-        self.content = objective.ContentBiases(scorer, weight)
+        self.content = ContentBiases(scorer, weight)
         self.steps = [side.terms[:, STEP].clone() for side in (self.users, self.items)]
         self.scorer = scorer
 
     def _schedule(self, rows: Batch, counts: tuple[Tensor, Tensor]) -> Schedule:
         head, seed = self.problem.model.head, self.problem.seed_for(1)
         schedule = self.kernel.schedule(rows.user, rows.item, rows.rating, counts, seed)
-        parallel_map(lambda part: part.copy_(head.target(part)), pieces(schedule.target))
+        target = cast(GaussianHead, head).target if _squared(head) else head.scale.level
+        parallel_map(lambda part: part.copy_(target(part)), pieces(schedule.target))
         return schedule
 
     def _side(
-        self, scorer: Factorization, name: str, count: Tensor, cost: objective.Costs, shared: int
-    ) -> Side:
+        self, scorer: Factorization, name: str, count: Tensor, cost: Costs, shared: int
+    ) -> SgdRows:
         factors, bias = getattr(scorer, f"{name}_factors"), getattr(scorer, f"{name}_bias")
         table = factor_table(len(count), scorer.rank, count.device)
         factors.data = table[:, : scorer.rank]
@@ -110,15 +137,20 @@ class Sgd(Solver):
         terms[:, STEP] = damped(base * unit, terms[:, DECAY] + repeats * FACTOR_CURVATURE / unit)
         bias_step = BIAS_RATE * base * unit**2 * moves
         terms[:, BIAS_STEP] = damped(bias_step, terms[:, BIAS_DECAY] + repeats / unit**2)
-        return Side(table, bias.data, terms, cost.l1)
+        return SgdRows(table, bias.data, terms, cost.l1)
 
     @torch.no_grad()
     def step(self, epoch: int, index: int) -> None:
         self._pass(self.schedule, (1 - epoch / self.epochs, 1 - (epoch + 1) / self.epochs), epoch)
-        objective.refit_head(self.problem, self.sample)
+        model = self.problem.model
+        if not _squared(model.head):
+            model.head.refit(model.scores(self.sample).mean, self.sample.rating)
         self.calibration.update()
         if epoch + 1 == (self.problem.last_epoch or self.epochs) and len(self.calibration.aside):
             self._catch_up(self.calibration.rows, epoch)
+
+    def rate(self, epoch: int) -> float:
+        return self.settings.lr * (1 - epoch / self.epochs)
 
     def _catch_up(self, rows: Batch, epoch: int) -> None:
         """One pass over the rows that were set aside, in which a bias takes Newton's step."""
@@ -142,8 +174,8 @@ class Sgd(Solver):
 
     def _slopes(self) -> Slopes | None:
         head = self.problem.model.head
-        if not isinstance(head, OrdinalHead):
+        if _squared(head):
             return None
         reach, limit = TABLE_REACH * self.unit, MAX_SLOPE / self.unit
         scores = torch.linspace(-reach, reach, TABLE_POINTS, device=self.problem.device)
-        return Slopes(objective.loss_slopes(head, scores).clamp(-limit, limit), reach)
+        return Slopes(head.loss_slopes(scores).clamp(-limit, limit), reach)

@@ -3,18 +3,14 @@
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 from starcast.errors import require
+from starcast.sweeps.results import Points, read_result
 from starcast.sweeps.space import Space
-from starcast.sweeps.trial import read_result
-from starcast.training.settings import Settings
-
-Points = dict[int, dict[str, Any]]
 
 
 class Grid:
-    def __init__(self, space: Space, settings: Settings) -> None:
+    def __init__(self, space: Space) -> None:
         for key, override in space.swept.items():
             require(override.is_discrete_sweep(), f"{key}: an interval needs sweep=tpe")
         values = product(*(override.sweep_string_iterator() for override in space.swept.values()))

@@ -7,9 +7,18 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 
 from starcast.errors import require
+from starcast.training.schema import INCIDENTAL
 
-_SAME_FOR_ALL = ("data", "folds", "out", "resume", "refit", "sweep")
-_INCIDENTAL = ("out", "resume", "trainer.", "sweep.trials", "sweep.jobs", "sweep.final")
+_SAME_FOR_ALL = ("data", "folds", "out", "resume", "refit", "sweep", "metrics")
+_INCIDENTAL = (
+    "out",
+    "resume",
+    "logger",
+    "sweep.trials",
+    "sweep.jobs",
+    "sweep.final",
+    *(f"trainer.{key}=" for key in INCIDENTAL if key != "max_epochs"),
+)
 
 
 @dataclass(frozen=True)
@@ -42,7 +51,8 @@ class Space:
     def identity(self) -> list[str]:
         """What a resumed sweep must repeat."""
         swept = [str(override.input_line) for override in self.swept.values()]
-        return swept + sorted(line for line in self.fixed if not line.startswith(_INCIDENTAL))
+        fixed = (line.removeprefix("++") for line in self.fixed)
+        return swept + sorted(line for line in fixed if not line.startswith(_INCIDENTAL))
 
     def example(self) -> dict[str, str]:
         """One point of the space."""

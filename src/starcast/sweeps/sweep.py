@@ -1,108 +1,147 @@
 """A sweep from end to end: launches the trials, then refits and tests the winner."""
 
+import copy
 import json
 import logging
 import shlex
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import yaml
+from hydra.core.hydra_config import HydraConfig
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from starcast.data.ratings import Dataset
+from starcast.data.dataset import Dataset
 from starcast.errors import require
-from starcast.files import folder_for, write_json
-from starcast.folders import BOARD_FILES, CHECKPOINT_FILES, remove
+from starcast.files import write_json
+from starcast.folders import BOARD_FILES, CHECKPOINT_FILES, SWEEP, remove
 from starcast.inference.output import write_table
+from starcast.parts import TARGET
 from starcast.sweeps.grid import Grid
-from starcast.sweeps.launching import Launcher
+from starcast.sweeps.launching import Launcher, spelled_out
 from starcast.sweeps.leaderboard import leaderboard
+from starcast.sweeps.results import read_result, trial_folder
 from starcast.sweeps.space import Space
-from starcast.sweeps.trial import Shared, read_result, sharing
+from starcast.sweeps.trial import sharing
 from starcast.training import run
+from starcast.training.claiming import claimed
+from starcast.training.config import preset_keys
+from starcast.training.job import enter_job
 from starcast.training.processes import launched_as
-from starcast.training.settings import check
+from starcast.training.schema import INCIDENTAL
+from starcast.training.settings import Settings, check
 from starcast.training.sizing import sized
 
 log = logging.getLogger("starcast")
-MARKER = "sweep.json"
 SHOWN = 10
 
 
 def sweep(context: HydraContext, config: DictConfig, arguments: Sequence[str]) -> run.Run:
     """`config` is the whole of Hydra's, and `arguments` are the overrides as they were given."""
-    space = Space.of(config.sweep.space, arguments)
+    space, folder = Space.of(config.sweep.space, arguments), Path(config.hydra.sweep.dir)
 
     def compose(point: dict[str, Any], *more: str) -> DictConfig:
+        """With Hydra's own settings in force, since the user's may refer to them."""
         overrides = [*space.overrides(point), *more, "sweep.trial=0"]
-        return context.config_loader.load_sweep_config(config, overrides)
+        own = context.config_loader.load_sweep_config(config, overrides)
+        own.hydra.runtime.output_dir, own.hydra.job.num = str(folder.absolute()), 0
+        HydraConfig.instance().set_config(copy.deepcopy(own))
+        enter_job(own)
+        return own
 
     settings = check(compose(space.example()))
     require(not launched_as(settings.trainer), "start a sweep in one process, not under torchrun")
-    method: Any = Grid
+    baseline = _baseline(settings, arguments, context)
+    search: Any
     if settings.sweep.method == "tpe":
-        from starcast.sweeps.tpe import Tpe as method
-    search = method(space, settings)
-    check(compose(space.example(), *settings.sweep.final))
+        from starcast.sweeps.tpe import Tpe
 
-    folder, device = folder_for(settings.out), settings.trainer.device()
-    run.require_unused(folder, settings.resume, MARKER)
-    dataset = run.read_data(settings, device)
+        search = Tpe(space, settings, baseline)
+    else:
+        search = Grid(space)
+    if settings.sweep.final:
+        check(compose(space.example(), *settings.sweep.final))
+
+    dataset = run.read_data(settings, device := settings.trainer.device())
     from starcast.training.validation import fold_datasets
 
-    shared = Shared(fold_datasets(settings, dataset), [key.lstrip("+") for key in space.swept])
+    parts, objective = fold_datasets(settings, dataset), settings.sweep.objective
     require(
-        all(len(part.val) for part in shared.parts),
+        all(len(part.val) for part in parts),
         "a sweep needs validation rows: raise data.val_fraction, or set folds",
     )
-    launcher = Launcher(context, config, space, folder)
-    with run.claimed(folder, settings.resume, MARKER):
+    launcher = Launcher(context, config, space, baseline)
+    with claimed(folder, settings.resume, SWEEP):
         _mark(folder, space, dataset)
         run.announce(settings, dataset, device, folder)
-        with sharing(folder, shared, on_disk=not launcher.local):
+        with sharing(folder, parts, on_disk=not launcher.local):
             for numbers in search.batches(folder):
                 for number in launcher.run({n: search.points[n] for n in numbers}):
-                    _report(number, search.points[number], folder, settings.sweep.objective)
-        del shared
+                    _report(number, search.points[number], folder, objective)
+        del parts
 
-        table = leaderboard(folder, search.points, settings.sweep)
+        table = leaderboard(folder, search.points, objective, settings.maximize)
         write_table(table, folder / "leaderboard.csv")
         top = table.head(SHOWN).drop(columns="error", errors="ignore")
         log.info(f"\n{top.to_string(index=False, na_rep='', float_format='{:.4f}'.format)}\n")
-        best = int(table.trial.iloc[0])
-        winner = compose(search.points[best], *settings.sweep.final)
-        winner = sized(winner, dataset, folder / str(best), tell=True)
-        return _crown(winner, best, dataset, folder)
+        point = search.points[best := int(table.trial.iloc[0])]
+        trial = final = sized(compose(point), dataset, trial_folder(folder, best), tell=True)
+        if settings.sweep.final:
+            final = sized(
+                compose(point, *settings.sweep.final), dataset, trial_folder(folder, best)
+            )
+        crown = partial(_crown, check(trial), table.iloc[0], dataset)
+        return launcher.job(crown, final, len(search.points), None)
+
+
+def _baseline(
+    settings: Settings, arguments: Sequence[str], context: HydraContext
+) -> dict[str, str]:
+    """The groups of the default model's trial; none if the user has chosen how to train."""
+    named = {word.partition("=")[0].lstrip("+") for word in arguments}
+    named |= preset_keys([*arguments], context.config_loader, ["experiment"])
+    if (
+        any(key.split(".")[0] in ("solver", "optimizer", "scheduler") for key in named)
+        or settings.sweep.final
+    ):
+        return {}
+    return {group: name for group, name in settings.sweep.baseline.items() if group not in named}
 
 
 def _mark(folder: Path, space: Space, dataset: Dataset) -> None:
     """Record what the sweep is, or check that it is the one being resumed."""
     identity = {"overrides": space.identity(), "fingerprint": dataset.fingerprint}
-    if (folder / MARKER).exists():
-        before = json.loads((folder / MARKER).read_text())
+    if (folder / SWEEP).exists():
+        before = json.loads((folder / SWEEP).read_text())
+        before["overrides"] = Space.of({}, before["overrides"]).identity()  # in today's spelling
         was = " ".join(before["overrides"])
         require(
             before["overrides"] == identity["overrides"], f"cannot resume {folder}: it was {was}"
         )
         require(before == identity, f"cannot resume {folder}: it was swept on other data")
-    write_json(folder / MARKER, identity)
+    write_json(folder / SWEEP, identity)
 
 
 def _report(number: int, point: dict[str, Any], folder: Path, objective: str) -> None:
     result = read_result(folder, number) or {}
     outcome = f"{objective} {result[objective]:.4f}" if objective in result else result["status"]
-    values = (f"{k}={v:.3g}" if isinstance(v, float) else f"{k}={v}" for k, v in point.items())
-    log.info(f"Trial {number}: {result.get('error', outcome)}  {' '.join(values)}")
+    log.info(f"Trial {number}: {result.get('error', outcome)}  {' '.join(spelled_out(point))}")
 
 
-def _crown(config: DictConfig, number: int, dataset: Dataset, folder: Path) -> run.Run:
+def _crown(trial: Settings, row: pd.Series, dataset: Dataset, config: DictConfig) -> run.Run:
     """Refit the winner on training and validation rows, in the sweep's own folder."""
-    result = read_result(folder, number) or {}
-    validation = {k: v for k, v in result.items() if k.startswith("val/")} | {"trial": number}
+    from starcast.training.stages import Winner
+
+    folder, number = enter_job(config), int(row.trial)
+    metrics = {k: float(v) for k, v in row.dropna().items() if str(k).startswith("val/")} | {
+        "trial": number
+    }
     if not config.sweep.final:
-        validation["epochs"] = result["epochs"]
+        metrics["epochs"] = int(row.epochs)
     config.refit = config.refit or "train+val"
     config.out, config.resume, config.folds = None, False, None
 
@@ -110,12 +149,21 @@ def _crown(config: DictConfig, number: int, dataset: Dataset, folder: Path) -> r
     before = yaml.safe_load(path.read_text()) if path.exists() else {}
     run.save_config(config, path)
     after = yaml.safe_load(path.read_text())
-    if any(
-        before[key] != after[key] for key in ("model", "head", "solver", "seed", "refit") if before
-    ):
+    if before and _chosen(before) != _chosen(after):
         remove(folder / "checkpoints", CHECKPOINT_FILES)  # of the winner before more trials ran
-        remove(folder / "tensorboard", BOARD_FILES)
+        remove(folder / "winner", BOARD_FILES)
+    remove(folder / "winner" / "validation", BOARD_FILES)
     log.info(
         f"Refitting trial {number}. To do so again: starcast train from={shlex.quote(str(path))}"
     )
-    return run.finish(config, dataset, folder, validation)
+    return run.finish(config, dataset, folder, Winner(trial, metrics))
+
+
+def _chosen(saved: dict[str, Any]) -> list[Any]:
+    """What tells one winner from another, in a config of any format."""
+    groups = [
+        {k: v for k, v in saved[g].items() if k != TARGET} for g in ("model", "head", "solver")
+    ]
+    trainer = {k: v for k, v in saved["trainer"].items() if k not in INCIDENTAL and v is not None}
+    others = [saved.get(key) or None for key in ("seed", "refit", "optimizer", "scheduler")]
+    return [groups, trainer, others]

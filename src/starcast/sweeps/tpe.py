@@ -12,9 +12,8 @@ from optuna import distributions
 from optuna.trial import TrialState
 
 from starcast.errors import StarcastError
-from starcast.sweeps.grid import Points
+from starcast.sweeps.results import Points, Pruned, read_result
 from starcast.sweeps.space import Space
-from starcast.sweeps.trial import Pruned, read_result
 from starcast.training.settings import Settings
 
 CHECKS = 3  # a trial is judged after a quarter, half and three quarters of its epochs
@@ -36,7 +35,7 @@ def open_study(folder: Path, settings: Settings) -> optuna.Study:
     return optuna.create_study(
         storage=storage,
         study_name="starcast",
-        direction="maximize" if settings.sweep.maximize else "minimize",
+        direction="maximize" if settings.maximize else "minimize",
         pruner=optuna.pruners.PercentilePruner(KEPT_PERCENT, n_min_trials=4),
         load_if_exists=True,
     )
@@ -58,17 +57,24 @@ def _distribution(key: str, override: Override) -> distributions.BaseDistributio
 
 
 class Tpe:
-    def __init__(self, space: Space, settings: Settings) -> None:
-        self.settings = settings
+    """A `baseline` is the first trial. It lies outside the space, so the study has no value."""
+
+    def __init__(self, space: Space, settings: Settings, baseline: dict[str, str]) -> None:
+        self.settings, self.baseline = settings, baseline
         self.space = {key: _distribution(key, override) for key, override in space.swept.items()}
         self.points: Points = {}
 
     def batches(self, folder: Path) -> Iterator[list[int]]:
         """The numbers of the next trials to run. Those that a kill left open come first."""
         sweep = self.settings.sweep
-        study = _studies[folder] = open_study(folder, self.settings)
+        study = _studies[folder := folder.absolute()] = open_study(folder, self.settings)
         try:
-            self.points = {trial.number: trial.params for trial in study.trials}
+            if self.baseline and not study.trials:
+                facts = {"baseline": self.baseline}
+                study.add_trial(optuna.create_trial(state=TrialState.FAIL, user_attrs=facts))
+            self.points = {t.number: t.user_attrs.get("baseline", t.params) for t in study.trials}
+            if self.baseline and self.points[0] == self.baseline and not read_result(folder, 0):
+                yield [0]
             running = [trial.number for trial in study.get_trials(False, [TrialState.RUNNING])]
             while running := running or self._ask(
                 study, min(sweep.jobs, sweep.trials - len(self.points))
@@ -108,7 +114,7 @@ class Pruner:
         self.trial = optuna.Trial(
             study, next(t._trial_id for t in frozen if t.number == settings.sweep.trial)
         )
-        self.length = getattr(solver, "epochs", None) or solver.sweeps
+        self.length = solver.arguments.get("epochs") or solver.arguments.get("sweeps", 0)
 
     def __call__(self, value: float, done: int, total: int) -> None:
         if done < total and done * (CHECKS + 1) // total > (done - 1) * (CHECKS + 1) // total:

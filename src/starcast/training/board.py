@@ -1,68 +1,86 @@
 """What goes to TensorBoard besides the metric curves."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import redirect_stdout
-from typing import Any
+from itertools import pairwise
 
 import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
+from starcast.data.catalogue import Catalogue
 from starcast.data.scale import Scale
 from starcast.evaluation.full import Evaluation
-from starcast.inference.catalogue import Catalogue
 from starcast.inference.trained import Trained
-from starcast.models.factorization import Factorization
 from starcast.report import figures
-from starcast.training.module import RatingModule
+from starcast.training.module import SolverModule
+from starcast.training.settings import Settings
 
 HISTOGRAMS = 8  # of each parameter, over a fit
 HISTOGRAM_VALUES = 1 << 15
 PROJECTED_ITEMS = 3000
 
 
-class ParameterLog(Callback):
-    """Cutpoints every epoch, and a few histograms of every learned table."""
+def writers(loggers: Iterable[Logger]) -> list[SummaryWriter]:
+    return [own.experiment for own in loggers if isinstance(own, TensorBoardLogger)]
 
-    def __init__(self, module: RatingModule, writer: SummaryWriter) -> None:
-        self.module, self.writer = module, writer
+
+class BoardLog(Callback):
+    """The objective and, with `parameters`, the cutpoints and a few histograms of every table.
+
+    TensorBoard opens on the groups that come first in the alphabet, capitals before the rest. So
+    the objective is repeated under such a name, and the parameters come last.
+    """
+
+    def __init__(self, module: SolverModule, parameters: bool) -> None:
+        self.module, self.parameters = module, parameters
 
     @torch.no_grad()
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not trainer.is_global_zero:
-            return
-        model, done, epochs = (
-            self.module.model,
-            trainer.current_epoch + 1,
-            self.module.solver.epochs,
-        )
-        with self.module.stopwatch.timing("log"):
-            if model.head.scale.levels:
-                values = model.head.scale.values
-                for low, high, cut in zip(
-                    values, values[1:], model.head.cutpoints().tolist(), strict=False
-                ):
-                    self.writer.add_scalar(f"cutpoints/{low:g}_{high:g}", cut, done)
-            if done == 1 or (epochs - done) % -(-epochs // HISTOGRAMS) == 0:
-                for name, table in model.scorer.named_parameters():
-                    if table.requires_grad and table.numel():
-                        sample = table[:: -(-table.numel() // HISTOGRAM_VALUES)].cpu().numpy()
-                        self.writer.add_histogram(f"parameters/{name}", sample, done, bins=48)
+        module, done = self.module, trainer.current_epoch + 1
+        objective = module.settings.sweep.objective
+        shown = objective if objective in module.latest else "train/rmse"
+        with module.stopwatch.timing("log"):
+            for writer in writers(trainer.loggers) if trainer.is_global_zero else ():
+                if shown in module.latest:
+                    writer.add_scalar(f"Progress/{shown}", module.latest[shown], done)
+                if self.parameters:
+                    self._log_parameters(writer, done)
+
+    def _log_parameters(self, writer: SummaryWriter, done: int) -> None:
+        model, epochs = self.module.model, self.module.solver.epochs
+        if model.head.scale.levels:
+            levels = pairwise(model.head.scale.values)
+            for (low, high), cut in zip(levels, model.head.cutpoints().tolist(), strict=True):
+                writer.add_scalar(f"weights/cutpoints/{low:g}_{high:g}", cut, done)
+        if done == 1 or (epochs - done) % -(-epochs // HISTOGRAMS) == 0:
+            for name, table in model.scorer.named_parameters():
+                if table.requires_grad and table.numel():
+                    sample = torch.atleast_1d(table)[:: -(-table.numel() // HISTOGRAM_VALUES)]
+                    writer.add_histogram(f"weights/{name}", sample.cpu().numpy(), done, bins=48)
 
 
 def log_summary(
-    writer: SummaryWriter, settings: Mapping[str, Any], metrics: Mapping[str, float]
+    loggers: Iterable[Logger], settings: Settings, metrics: Mapping[str, float]
 ) -> None:
-    """One row of the HParams table. `add_hparams` would put it in a run apart from the curves."""
-    shown = {k: v if isinstance(v, int | float) else str(v) for k, v in settings.items()}
+    """The settings and the final metrics: one row of TensorBoard's HParams table."""
+    known = settings.identity() | ({"tags": ", ".join(settings.tags)} if settings.tags else {})
+    shown = {k: v if isinstance(v, int | float) else str(v) for k, v in known.items()}
     final = {f"final/{name.replace('/', '_')}": value for name, value in metrics.items()}
-    for summary in hparams(shown, final):
-        writer._get_file_writer().add_summary(summary)
-    for name, value in final.items():
-        writer.add_scalar(name, value, 0)
+    for logger in loggers:
+        # Lightning would also write the table's columns, and TensorBoard takes those of one run
+        # only. Without them, it gathers the columns of all.
+        for writer in (own := writers([logger])):
+            for summary in hparams(shown, final)[1:]:
+                writer._get_file_writer().add_summary(summary)
+        if not own:
+            logger.log_hyperparams(shown)
+        logger.log_metrics(final, 0)
+        logger.finalize("success")
 
 
 def log_figures(
@@ -81,16 +99,18 @@ def log_figures(
     if evaluation.reliability is not None:
         drawn["reliability"] = figures.reliability(evaluation.reliability, scale)
     for name, figure in drawn.items():
-        writer.add_image(f"{prefix}/{name}", figures.pixels(figure), step, dataformats="HWC")
+        writer.add_image(
+            f"{prefix}_figures/{name}", figures.pixels(figure), step, dataformats="HWC"
+        )
 
 
 def log_projection(writer: SummaryWriter, trained: Trained) -> None:
     """The factors of the most rated items, labelled."""
-    scorer, counts = trained.model.scorer, trained.catalogue.row_counts[1]
-    if not isinstance(scorer, Factorization) or scorer.rank < 2:
+    factors, counts = trained.factors()[1], trained.catalogue.row_counts[1]
+    if factors.shape[1] < 2:
         return
     rows = np.argsort(-counts, kind="stable")[: min(PROJECTED_ITEMS, np.count_nonzero(counts))]
-    factors, labels = scorer.item_factors, []
+    labels = []
     for row, item in zip(rows, trained.catalogue.items.take(rows).to_pylist(), strict=True):
         genres = item["genres"]
         cells = (item["title"] or item["id"], "|".join(genres), *(genres[:1] or [""]), item["id"])

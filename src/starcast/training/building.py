@@ -1,52 +1,52 @@
 """From settings to a model and its solver."""
 
+from functools import partial
+
 import torch
 from torch import nn
 
-from starcast import kernels
-from starcast.data.ratings import Dataset
-from starcast.errors import require
-from starcast.limits import MAX_TABLE, require_memory
-from starcast.models.factorization import BIASES, Factorization
-from starcast.models.heads import GaussianHead, Head, OrdinalHead
+from starcast import parts
+from starcast.data.dataset import Dataset
+from starcast.errors import StarcastError, require
+from starcast.inference.description import GROUPS, OwnParts
+from starcast.models.contracts import DataDescription
+from starcast.models.heads import Head
 from starcast.models.model import Batch, RatingModel
-from starcast.models.neighbours import Neighbours, NeighbourSettings
-from starcast.solvers.autograd import Autograd
 from starcast.solvers.base import Problem, Solver, World
-from starcast.solvers.gibbs.solver import Gibbs
-from starcast.solvers.newton import Newton
-from starcast.solvers.sgd import Sgd
+from starcast.solvers.objective import Penalty
 from starcast.training.settings import Settings
-
-SOLVERS = {"gibbs": Gibbs, "sgd": Sgd, "autograd": Autograd, "newton": Newton}
-# Roughly the least memory that a fit takes for each rating, and for each number in the factors.
-_BYTES = {"gibbs": (40, 64), "sgd": (24, 12), "autograd": (24, 24)}
 
 
 def build_head(settings: Settings, dataset: Dataset) -> Head:
-    name, link, scale = settings.head.name, settings.head.link, dataset.scale
-    if name == "gaussian" or (name == "auto" and not link and not scale.levels):
-        return GaussianHead(scale)
-    require(
-        scale.levels,
-        f"the ordinal head needs a discrete scale, not {scale}; "
-        "use head=gaussian or set data.scale=[low,high,step]",
-    )
-    return OrdinalHead(scale, link or ("probit" if settings.solver.name == "gibbs" else "logit"))
+    arguments = settings.head.built_arguments()
+    if dataset.scale.levels and arguments.get("link", "") is None:
+        arguments["link"] = settings.solver.kind.link
+    head = settings.head.target(dataset.scale, **arguments)
+    require(isinstance(head, Head), "a head must be a subclass of starcast.Head")
+    return head
 
 
-def build_scorer(settings: Settings, dataset: Dataset) -> nn.Module:
-    if isinstance(settings.model, NeighbourSettings):
-        return Neighbours.of(dataset, settings.model)
-    items = dataset.items
-    return Factorization(
-        dataset.user_rows,
-        settings.model.rank,
-        torch.from_numpy(items.year),
-        len(items.years),
-        torch.from_numpy(items.genres),
-        [name for name in BIASES if getattr(settings.model, name)],
-    )
+def build_model(settings: Settings, dataset: Dataset) -> RatingModel:
+    part, data = settings.model, DataDescription.of(dataset)
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(settings.seed)  # for parts that draw their first values
+        try:
+            scorer = parts.make_scorer(part.target, data, part.built_arguments())
+        except TypeError as error:
+            raise StarcastError(f"cannot build {part.name}: {error}") from error
+        head = build_head(settings, dataset)
+    require(isinstance(scorer, nn.Module), f"{part.name} must give a torch.nn.Module")
+    return RatingModel(scorer, head, {"scorer": part.arguments, "head": settings.head.arguments})
+
+
+def own_parts(settings: Settings, model: RatingModel) -> OwnParts:
+    """What opens the saved form of a model that was built from these settings."""
+    found = {}
+    for role, group in GROUPS.items():
+        if not parts.built_in_name(group, type(getattr(model, role))):
+            part = getattr(settings, group)
+            found[role] = partial(part.target, **part.built_arguments())
+    return OwnParts(**found)
 
 
 def build_solver(
@@ -54,55 +54,40 @@ def build_solver(
     dataset: Dataset,
     device: torch.device,
     world: World | None = None,
-    scorer: nn.Module | None = None,
     validating: bool = True,
     last_epoch: int | None = None,
 ) -> Solver:
     """Move the training ratings to the device, and set a new model and its solver up there."""
-    scorer = build_scorer(settings, dataset) if scorer is None else scorer
-    model = RatingModel(scorer, build_head(settings, dataset)).to(device)
-    train = Batch.of(dataset.train, device)
+    model, train = build_model(settings, dataset).to(device), Batch.of(dataset.train, device)
     unseen = Batch.of(dataset.val, device) if validating else None
     problem = Problem(model, dataset, train, settings.seed, world or World(), unseen, last_epoch)
     model.head.start(train.rating)
-    return SOLVERS[settings.solver.name](problem, settings.solver)
+    return settings.solver.target(problem, **settings.solver.built_arguments())
 
 
 def check_compatible(settings: Settings, dataset: Dataset, device: torch.device) -> None:
     """Refuse what does not suit the data or the device, before a run writes anything."""
-    if isinstance(settings.model, NeighbourSettings):
-        settings.model.require_feasible(dataset)
-    else:
-        _require_room(settings, dataset, device)
-    build_head(settings, dataset)
-    kernels.resolve(getattr(settings.solver, "kernels", "auto"), device)
+    scorer, solver = settings.model, settings.solver
+    if hasattr(scorer.settings, "require_feasible"):
+        scorer.settings.require_feasible(
+            dataset, solver.kind.memory if device.type == "cpu" else (0, 0)
+        )
+    solver.kind.require(solver.arguments, scorer.kind, build_head(settings, dataset), device)
 
 
-def unused_inputs(settings: Settings, dataset: Dataset, own_scorer: bool = False) -> list[str]:
-    """A line on what was read, but cannot reach the model that these settings describe."""
-    model, solver, items = settings.model, settings.solver, dataset.items
-    gibbs = solver.name == "gibbs"
-    timed = gibbs and (solver.moods or solver.user_drift or solver.item_drift)
-    attributes = solver.side_features if gibbs else getattr(model, "user_attributes", False)
-    content = not own_scorer and (not gibbs or solver.side_features)
-    unused = {
-        "times": dataset.train.time is not None and not (timed or own_scorer),
-        "user attributes": dataset.users.blocks and not attributes,
-        "years": items.years and not (content and getattr(model, "year_bias", True)),
-        "genres": items.genre_names and not (content and getattr(model, "genre_bias", True)),
+def unused_inputs(settings: Settings, dataset: Dataset) -> list[str]:
+    """A line on what was read or set, but cannot reach the model that these settings describe."""
+    scorer, solver, items = settings.model, settings.solver, dataset.items
+    present = {
+        "times": dataset.train.time is not None,
+        "user attributes": dataset.users.blocks,
+        "years": items.years,
+        "genres": items.genre_names,
     }
-    names = ", ".join(name for name, left in unused.items() if left)
-    return [f"Left unused by this model and solver: {names}"] * bool(names)
-
-
-def _require_room(settings: Settings, dataset: Dataset, device: torch.device) -> None:
-    rank, rows = settings.model.rank, (dataset.user_rows, dataset.item_rows)
-    a_rating, a_factor = _BYTES[settings.solver.name]
-    size = a_rating * (len(dataset.train) + len(dataset.val)) + a_factor * rank * sum(rows)
-    what = f"model.rank={rank} for {rows[0] - 1:,} users and {rows[1] - 1:,} items"
-    require(
-        max(rows) * rank <= MAX_TABLE,
-        f"{what} would need about {size / 1e9:,.0f} GB; a table's limit is {MAX_TABLE:,} numbers",
-    )
-    if device.type == "cpu":
-        require_memory(size, what, "lower model.rank, or use fewer ratings")
+    asked = set(present) if parts.accepts(scorer.target, "data") else {"times"}
+    asked -= set() if getattr(scorer.kind, "uses_time", True) else {"times"}
+    used = solver.kind.inputs(solver.arguments, getattr(scorer.settings, "inputs", asked))
+    unused = [name for name, there in present.items() if there and name not in used]
+    if isinstance(solver.settings, Penalty) and not hasattr(scorer.kind, "regularizer"):
+        unused.append("solver.init and the solver's L1 and L2 costs")
+    return [f"Left unused by this model and solver: {', '.join(unused)}"] * bool(unused)

@@ -1,27 +1,27 @@
-"""Best and last checkpoints, early stopping, and the checks that make resuming safe."""
+"""The best and the last checkpoint, and `solver.patience`.
+
+Lightning's ModelCheckpoint and EarlyStopping work beside this, but cannot replace it. They write
+the best and the last state in two steps that a kill can part, and run one more epoch when a
+stopped fit is resumed.
+"""
 
 import math
 import time
-from dataclasses import asdict
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 from torch import Tensor
 
-from starcast.errors import require
 from starcast.files import replacing
-from starcast.inference.checkpoint import origin, read_checkpoint
-from starcast.training.module import RatingModule
-from starcast.training.settings import Settings
+from starcast.inference.checkpoint import read_checkpoint
+from starcast.training.module import SolverModule
 
 # Checkpoints wait until writing them would take no more than this share of the time.
 WRITING_SHARE = 0.05
-_MAY_CHANGE = {"patience", "kernels"}
-_MAY_GROW = {"solver.epochs", "solver.sweeps"}
 
 
 class AtomicIO(TorchCheckpointIO):
@@ -40,46 +40,23 @@ class AtomicIO(TorchCheckpointIO):
                 ) from None
 
 
-def identity(settings: Settings) -> dict[str, Any]:
-    """The settings that a resumed run must share with its checkpoint."""
-    sections = {name: asdict(getattr(settings, name)) for name in ("model", "head", "solver")}
-    return {"seed": settings.seed, "refit": settings.refit} | {
-        f"{name}.{key}": value
-        for name, section in sections.items()
-        for key, value in section.items()
-        if key not in _MAY_CHANGE
-    }
-
-
-def require_resumable(path: Path, settings: Settings, fingerprint: str) -> None:
-    checkpoint = read_checkpoint(path)
-    require(
-        checkpoint["fingerprint"] == fingerprint,
-        f"cannot resume {path}: it was trained on other data, or another split of it",
-    )
-    for key, value in identity(settings).items():
-        before = checkpoint["settings"].get(key)
-        fits = before == value or (key in _MAY_GROW and before < value)
-        require(fits, f"cannot resume {path}: it has {key}={before}, not {value}")
-
-
-class Checkpoints(Callback):
+class Checkpoints(Checkpoint):
     """Tracks the epoch with the best objective, and writes last.ckpt and best.ckpt.
 
     The best parameters are also inside last.ckpt, so one atomic write keeps a run resumable.
-    Without a folder nothing is written.
+    Without a folder nothing is written. If `final_is_best`, the last epoch counts as the best.
     """
 
-    def __init__(self, folder: Path | None, settings: Settings, module: RatingModule) -> None:
-        self.folder, self.settings, self.module = folder, settings, module
+    def __init__(self, folder: Path | None, module: SolverModule, final_is_best: bool) -> None:
+        self.folder, self.module, self.final_is_best = folder, module, final_is_best
         self.best_loss, self.best_epoch = math.inf, -1
         self.best_state: dict[str, Tensor] = {}
         self._written_best, self._next_write = -1, 0.0
-        self._key = settings.sweep.objective.removeprefix("val/")
+        self._key = module.settings.sweep.objective.removeprefix("val/")
 
     def state_dict(self) -> dict[str, Any]:
         # A solver that cannot overfit ends with its last epoch, and has no use for the best one.
-        state = self.best_state if self.module.solver.overfits else {}
+        state = self.best_state if self.module.solver.overfits and not self.final_is_best else {}
         return {self._key: self.best_loss, "epoch": self.best_epoch, "state": state}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -87,45 +64,33 @@ class Checkpoints(Callback):
             self.best_loss, self.best_epoch = state_dict[self._key], state_dict["epoch"]
             self.best_state = state_dict["state"]
 
-    @cached_property
-    def _origin(self) -> dict[str, Any]:
-        dataset = self.module.solver.problem.dataset
-        return origin(self.module.model, dataset) | {"settings": identity(self.settings)}
-
-    def on_save_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        checkpoint |= self._origin | {"seconds": dict(self.module.stopwatch.seconds)}
-
-    def on_load_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        self.module.stopwatch.seconds["fit"] += checkpoint["seconds"]["fit"]
-
     def _out_of_patience(self, epochs_done: int) -> bool:
-        patience = getattr(self.settings.solver, "patience", None)
+        patience = self.module.settings.solver.arguments.get("patience")
         return patience is not None and 0 <= self.best_epoch < epochs_done - patience
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        trainer.should_stop = self._out_of_patience(trainer.current_epoch)
+        stopped = any(own.stopped_epoch for own in trainer.early_stopping_callbacks)
+        trainer.should_stop |= stopped or self._out_of_patience(trainer.current_epoch)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        module, done = self.module, trainer.current_epoch + 1
+        module, done, settings = self.module, trainer.current_epoch + 1, self.module.settings
         with module.stopwatch.timing("write"):
-            sweep = self.settings.sweep
-            loss = module.latest.get(sweep.objective, math.nan) * (-1 if sweep.maximize else 1)
-            if loss < self.best_loss:
+            loss = module.latest.get(settings.sweep.objective, math.nan) * (
+                -1 if settings.maximize else 1
+            )
+            last = done == trainer.max_epochs or trainer.global_step == trainer.max_steps
+            settled = done > min(module.solver.burn_in_epochs, module.solver.epochs - 1)
+            if (settled and loss < self.best_loss) or (last and self.final_is_best):
                 self.best_loss, self.best_epoch = loss, trainer.current_epoch
                 self.best_state = {key: value.clone() for key, value in module.state_dict().items()}
-            trainer.should_stop = self._out_of_patience(done)
-            ending = trainer.should_stop or done == trainer.max_epochs
-            if self.folder and (
-                ending or trainer.strategy.broadcast(time.monotonic() >= self._next_write)
-            ):
-                self._write(trainer, self.folder)
+            trainer.should_stop |= self._out_of_patience(done)
+            if self.folder and not trainer.fast_dev_run:  # type: ignore[attr-defined]
+                due = trainer.strategy.broadcast(time.monotonic() >= self._next_write)
+                if due or last or trainer.should_stop:
+                    self._write(trainer, self.folder)
 
     def _write(self, trainer: Trainer, folder: Path) -> None:
-        known, started = self._origin, time.monotonic()
+        known, started = self.module.origin(), time.monotonic()
         if self.best_state and self.best_epoch != self._written_best:
             best = known | {"state_dict": self.best_state, "epoch": self.best_epoch}
             trainer.strategy.save_checkpoint(best, folder / "best.ckpt")

@@ -1,19 +1,25 @@
 """Composing the config with Hydra, and explaining what is wrong with an override."""
 
 import json
+import os
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import time
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
-from importlib.resources import files
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import yaml
+from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.utils import create_config_search_path, get_args_parser
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_loader import ConfigLoader
 from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.object_type import ObjectType
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException, MissingConfigException
@@ -22,29 +28,42 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from starcast.errors import StarcastError, require
+from starcast.parts import TARGET
+from starcast.training.schema import INCIDENTAL
 
 PACKAGE, ROOT = "starcast.conf", "train"
 GROUPS = ("data", "model", "head", "solver", "trainer")
-_PATH = re.compile(r"(out|data\.(?:path|test_path|items|users))=(?!null$|['\"$])(.+)", re.DOTALL)
+_PATH = re.compile(
+    r"(out|ckpt_path|data\.(?:path|test_path|items|users))=(?!null$|['\"$])(.+)", re.DOTALL
+)
+_EXTRAS = {"hydra/launcher/joblib": "parallel", "hydra/launcher/submitit": "slurm"}
 
 OmegaConf.register_new_resolver(
     "if_null", lambda value, then, other: then if value is None else other
 )
+OmegaConf.register_new_resolver(
+    "new_folder",
+    lambda: f"runs/{time.strftime('%Y-%m-%d_%H-%M-%S')}_{uuid.uuid4().hex[:4]}",
+    use_cache=True,
+)
 
 
-def config_loader(folder: str | None = None) -> ConfigLoaderImpl:
+def config_loader(*folders: str | None) -> ConfigLoaderImpl:
     """Hydra's loader, without the global state that a user's own Hydra application holds."""
     setup_globals()
+    if version.getbase() is version._UNSPECIFIED_:
+        version.setbase("1.3")
     path = create_config_search_path(f"pkg://{PACKAGE}")
-    if folder:
-        require(Path(folder).is_dir(), f"--config-dir {folder} is not a folder")
+    for folder in filter(None, folders):
+        require(Path(folder).is_dir(), f"the config folder {folder} does not exist")
         path.prepend("command-line", f"file://{Path(folder).resolve()}", SearchPathQuery("schema"))
     return ConfigLoaderImpl(path)
 
 
 def compose(overrides: Sequence[str], root: str = ROOT) -> DictConfig:
+    loader = config_loader()
     with explained():
-        config = config_loader().load_configuration(root, prepared(overrides), RunMode.RUN, False)
+        config = loader.load_configuration(root, prepared(overrides, loader), RunMode.RUN, False)
     with open_dict(config):
         del config["hydra"]
     return config
@@ -56,6 +75,7 @@ def spelled(value: Any) -> str:
         return f"{{{','.join(f'{key}:{spelled(own)}' for key, own in value.items())}}}"
     if isinstance(value, list | tuple):
         return f"[{','.join(map(spelled, value))}]"
+    value = os.fspath(value) if isinstance(value, PathLike) else value
     return quoted(value) if isinstance(value, str) else json.dumps(np.asarray(value).item())
 
 
@@ -63,69 +83,111 @@ def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
-def prepared(words: Sequence[str]) -> list[str]:
-    """The command line as Hydra needs it: flags first, paths quoted and `from=FILE` spelled out."""
-    flags = [word for word in words if word.startswith("-") or "=" not in word]
-    overrides = [word for word in words if word not in flags and not word.startswith("from=")]
-    overrides = [
-        _PATH.sub(lambda m: f"{m[1]}={quoted(m[2])}", w) if _PATH.match(w) else w for w in overrides
-    ]
-    chosen = dict(word.partition("=")[::2] for word in overrides)
+def prepared(words: Sequence[str], loader: ConfigLoader) -> list[str]:
+    """Overrides as Hydra needs them: with paths quoted, and `from=FILE` spelled out."""
+    overrides = [_respelled(word) for word in words if not word.startswith("from=")]
+    chosen = {word.partition("=")[0].lstrip("+~"): word.partition("=")[2] for word in overrides}
+    lengths = {"solver.epochs", "solver.sweeps"} & chosen.keys()
+    require(
+        not lengths or chosen.get("trainer.max_epochs", "null") == "null",
+        f"trainer.max_epochs sets {min(lengths, default='')}; give only one of them",
+    )
     for word in words:
         if word.startswith("from="):
-            folder = get_args_parser().parse_known_args(flags)[0].config_dir
-            taken = {key.lstrip("+~") for key in chosen} | _preset_keys(overrides, folder)
-            overrides = [*_saved(Path(word.removeprefix("from=")).expanduser(), taken), *overrides]
+            taken = chosen.keys() | preset_keys(overrides, loader)
+            overrides = [
+                *_saved(Path(word.removeprefix("from=")).expanduser(), taken, chosen.get("model")),
+                *overrides,
+            ]
+
+    if chosen.get("sweep") == "tpe":  # its solver and head are meant for the factorization
+        others = [word for word in overrides if not word.startswith("sweep=")]
+        own = loader.compute_defaults_list(ROOT, others, RunMode.MULTIRUN).overrides.known_choices
+        if own["model"] != "factorization":
+            overrides = [
+                *(f"{g}={own[g]}" for g in ("solver", "head") if g not in chosen),
+                *overrides,
+            ]
 
     # Hydra first composes without the swept overrides, and would miss a swept group's settings.
-    swept = tuple(f"{group}." for group in GROUPS[1:] if "," in chosen.get(group, ""))
+    swept = tuple(
+        f"{group}."
+        for group in (*GROUPS[1:], "optimizer", "scheduler")
+        if "," in chosen.get(group, "")
+    )
+    swept += ("solver.",) * ("model." in swept)
     deferred = [w for w in overrides if w.startswith(swept) and not re.search(r"[,(]", w)]
-    return flags + [w.replace("=", "=choice(", 1) + ")" if w in deferred else w for w in overrides]
+    return [w.replace("=", "=choice(", 1) + ")" if w in deferred else w for w in overrides]
 
 
-def _preset_keys(overrides: Sequence[str], folder: str | None) -> set[str]:
-    """The groups and settings that an `experiment=` or a `sweep=` among these overrides sets."""
-    loader, keys = config_loader(folder), set[str]()
+def _respelled(word: str) -> str:
+    if path := _PATH.fullmatch(word):
+        return f"{path[1]}={quoted(os.path.expanduser(path[2]))}"  # noqa: PTH111 (keeps the spelling)
+    if word.startswith("trainer."):  # any of the Trainer's arguments, without a plus sign
+        return f"++{word}"
+    return word.removeprefix("+") if word.startswith("+experiment=") else word
 
-    def add(prefix: str, value: Any) -> None:
-        for key, own in value.items() if isinstance(value, dict) else ():
-            add(f"{prefix}{key}.", own)
-        if not isinstance(value, dict):
-            keys.add(prefix[:-1])
 
+def preset_keys(
+    overrides: Sequence[str], loader: Any, groups: Sequence[str] = ("experiment", "sweep")
+) -> set[str]:
+    """The groups and settings that a choice of these `groups`, among the overrides, sets."""
+    keys = set[str]()
     for word in overrides:
-        group, _, names = word.lstrip("+").partition("=")
-        for name in names.split(",") if group in ("experiment", "sweep") else ():
+        group, _, names = word.partition("=")
+        for name in names.split(",") if group in groups else ():
             listing = loader.compute_defaults_list(ROOT, [f"{group}={name}"], RunMode.RUN)
-            keys |= listing.overrides.override_choices.keys() - {"sweep"}
+            for key, source in listing.overrides.override_metadata.items():
+                if str(source.containing_config_path).startswith(f"{group}/"):
+                    keys.add(key)
             for entry in listing.defaults:
-                if str(entry.config_path).startswith(f"{group}/") and not entry.package:
-                    loaded = loader.repository.load_config(str(entry.config_path))
-                    assert loaded is not None
-                    add("", OmegaConf.to_container(loaded.config))
-    return keys | {re.sub(r"^sweep\.(space|spaces\.\w+)\.", "", key) for key in keys}
+                if entry.config_path.startswith(f"{group}/") and not entry.package:
+                    content = OmegaConf.to_container(
+                        loader.repository.load_config(entry.config_path).config
+                    )
+                    keys |= _leaves("", content).keys()
+    return keys | {re.sub(r"^sweep\.(space|spaces\.factorization\.\w+)\.", "", key) for key in keys}
 
 
-def _saved(path: Path, chosen: Collection[str]) -> list[str]:
-    """A saved config as overrides, less the groups and settings that are `chosen` anew."""
+def _leaves(prefix: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        return {prefix[:-1]: value}
+    return {
+        key: leaf for k, own in value.items() for key, leaf in _leaves(f"{prefix}{k}.", own).items()
+    }
 
-    def leaves(key: str, value: Any) -> list[str]:
-        if isinstance(value, dict):
-            return [leaf for k, v in value.items() for leaf in leaves(f"{key}.{k}", v)]
-        force = "++" * key.startswith("solver.options.")
-        return [] if key in chosen else [f"{force}{key}={spelled(value)}"]
 
+def _saved(path: Path, chosen: set[str], model: str | None) -> list[str]:
+    """A saved config as overrides, less the groups and settings that are `chosen` anew.
+
+    The devices and the loggers belong to the machine, and are left behind.
+    """
     try:
-        saved = yaml.safe_load(path.read_bytes())
-        overrides = [
-            f"{key}={spelled(saved[key])}"
-            for key in ("seed", "folds", "refit")
-            if key not in chosen
-        ]
-        overrides += leaves("sweep", saved.get("sweep", {}))
-        for group in GROUPS[:-1]:  # the trainer belongs to the machine
-            if group not in chosen:
-                overrides += [f"{group}={saved[group].pop('name')}", *leaves(group, saved[group])]
+        saved, overrides = yaml.safe_load(path.read_bytes()), []
+        kept = {key: saved[key] for key in ("seed", "folds", "refit", *GROUPS[:-1])}
+        kept |= {
+            key: saved.get(key, {})
+            for key in ("optimizer", "scheduler", "callbacks", "metrics", "tags", "sweep")
+        }
+        kept["trainer"] = {
+            k: v for k, v in saved["trainer"].items() if k not in INCIDENTAL and v is not None
+        }
+        if model not in (None, kept["model"].get("name")):  # which may need another solver
+            chosen = chosen | {"solver"}
+        if "solver" in chosen:
+            chosen = chosen | {"optimizer", "scheduler", "trainer"}
+        for group in (own for own in GROUPS[:-1] if own not in chosen):
+            section = kept[group]
+            if group == "data" or section.get(TARGET, "starcast.").startswith("starcast."):
+                section.pop(TARGET, None)
+                overrides.append(f"{group}={section.pop('name')}")
+            else:
+                overrides.append(f"{group}=custom")
+        for key, value in _leaves(
+            "", {k: v for k, v in kept.items() if k not in chosen - {"sweep"}}
+        ).items():
+            if key not in chosen:
+                overrides.append(f"++{key}={spelled(value)}")
     except (OSError, yaml.YAMLError, KeyError, TypeError, AttributeError) as error:
         raise StarcastError(
             f"from={path} is not a run's config.yaml or winner.yaml: {error}"
@@ -139,6 +201,13 @@ def explained(root: str = ROOT) -> Iterator[None]:
     try:
         yield
     except MissingConfigException as error:
+        for prefix, extra in _EXTRAS.items():
+            missing = str(error.missing_cfg_file).startswith(prefix)
+            installed = any(own.startswith(prefix.split("/")[-1]) for own in error.options or [])
+            require(
+                installed or not missing,
+                f"this launcher needs the {extra} extra: pip install '.[{extra}]' in a clone",
+            )
         choices = f"; choose from {', '.join(error.options)}" if error.options else ""
         wanted = str(error.missing_cfg_file).replace("/", "=")
         raise StarcastError(f"there is no {wanted}{choices}") from error
@@ -150,9 +219,8 @@ def explained(root: str = ROOT) -> Iterator[None]:
 def _unknown_key(key: str, root: str) -> str:
     owners: dict[str, list[str]] = {}
     for group in GROUPS:
-        for file in sorted((files(PACKAGE) / group).iterdir(), key=lambda file: file.name):
-            choice = f"{group}={file.name.removesuffix('.yaml')}"
-            for name in compose([choice])[group]:
+        for option in config_loader().get_group_options(group, ObjectType.CONFIG):
+            for name in compose([choice := f"{group}={option}"])[group]:
                 owners.setdefault(f"{group}.{name}", []).append(choice)
     if key in owners and root != ROOT:
         return f"{key} does not apply to starcast {root}"

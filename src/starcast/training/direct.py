@@ -2,67 +2,99 @@
 
 import logging
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 from omegaconf import DictConfig
 
+from starcast import parts
+from starcast.data.dataset import Dataset
 from starcast.data.history import History
 from starcast.data.loading import build_dataset, read_sources
-from starcast.data.ratings import Dataset
 from starcast.data.reading import Source
 from starcast.devices import enough_memory
 from starcast.errors import require
-from starcast.inference.catalogue import Catalogue
-from starcast.inference.description import ScorerFactory
+from starcast.inference.description import GROUPS, OwnParts
 from starcast.inference.trained import Trained
 from starcast.messages import printable
 from starcast.solvers.base import World
 from starcast.threads import torch_threads
 from starcast.training.building import check_compatible, unused_inputs
 from starcast.training.config import compose, spelled
-from starcast.training.fit import Place, fit
+from starcast.training.fit import Place, require_usable
+from starcast.training.observers import Logs
 from starcast.training.settings import Settings, check
 from starcast.training.sizing import sized
+from starcast.training.stages import fit_stages
 
 log = logging.getLogger("starcast")
-_FIXED = {"data.test_fraction": 0, "data.val_fraction": 0, "trainer.progress": False}
-_RUN_ONLY = ("out", "resume", "folds", "refit", "sweep", "trainer.devices", "trainer.num_nodes")
+_FIXED = {
+    "data.test_fraction": 0,
+    "data.val_fraction": 0,
+    "trainer.progress": False,
+    "logger": "none",
+}
+_EARLY_STOPPING = {"data.val_fraction": 0.1, "refit": "train+val"}
+_RUN_ONLY = ("out", "resume", "folds", "sweep", "hydra", "trainer.devices", "trainer.num_nodes")
 _FILES = ("data.name", "data.path", "data.test_path", "data.items", "data.users")
+_OPEN = ("solver.options.", "callbacks.", "logger.", "metrics.", "optimizer.", "scheduler.")
+
+
+def with_own_parts(chosen: Mapping[str, Any], scorer: Any) -> tuple[dict[str, Any], OwnParts]:
+    """The settings, with `custom` for a scorer or a head that is given as code."""
+    chosen, own = (
+        dict(chosen),
+        {"scorer": parts.locate(scorer) if isinstance(scorer, str) else scorer},
+    )
+    own["head"] = chosen.pop("head") if callable(chosen.get("head")) else None
+    for role, group in GROUPS.items():
+        if own[role]:
+            require(group not in chosen, f"give either {role}= or the setting {group}, not both")
+            chosen = {group: "custom", f"{group}.{parts.TARGET}": "given"} | chosen
+    return chosen, OwnParts(**own)
 
 
 def configure(chosen: Mapping[str, Any]) -> DictConfig:
-    force = {key: "++" * key.startswith("solver.options.") for key in chosen}
-    return compose(
-        [f"{force.get(k, '')}{k}={spelled(v)}" for k, v in (_FIXED | dict(chosen)).items()]
-    )
+    """The config for these keys and values, which hold nothing out unless they say so."""
+    added = _OPEN + tuple(f"{key}." for key, value in chosen.items() if value == "custom")
+    words = []
+    for key, value in (_FIXED | dict(chosen)).items():
+        new = key.startswith(added) or isinstance(value, Mapping)
+        words.append(f"{'++' * new}{key}={spelled(value)}")
+    return compose(words)
 
 
-def fit_tables(
-    sources: Mapping[str, Source | None], chosen: Mapping[str, Any], scorer: ScorerFactory | None
-) -> Trained:
+def require_direct(chosen: Mapping[str, Any]) -> None:
     for key in chosen:
         own = key == "sweep.objective" or not key.startswith(_RUN_ONLY + _FILES)
         require(own, f"{key} is a setting of starcast.train only")
-    settings = check(config := configure(chosen))
-    require(not scorer or settings.solver.name == "autograd", "your own scorer needs autograd")
-    dataset = build_dataset(read_sources(sources, settings.data), settings.data)
-    log.info(
-        printable("\n".join([dataset.summary(), *unused_inputs(settings, dataset, bool(scorer))]))
-    )
-    return fit_dataset(check(sized(config, dataset, tell=True)), dataset, scorer)
 
 
-def fit_dataset(
-    settings: Settings, dataset: Dataset, scorer: ScorerFactory | None = None
+def fit_tables(
+    sources: Mapping[str, Source | None], chosen: Mapping[str, Any], scorer: Any
 ) -> Trained:
+    require_direct(chosen)
+    chosen, own = with_own_parts(chosen, scorer)
+    settings = check(config := configure(chosen), own)
+    # Nothing else keeps such a scorer from overfitting.
+    unchecked = not (settings.solver.kind.fused() or hasattr(settings.model.kind, "regularizer"))
+    if unchecked and "data.val_fraction" not in chosen:
+        settings = check(config := configure(_EARLY_STOPPING | chosen), own)
+    dataset = build_dataset(read_sources(sources, settings.data), settings.data)
+    log.info(printable("\n".join([dataset.summary(), *unused_inputs(settings, dataset)])))
+    return fit_dataset(check(sized(config, dataset, tell=True), own), dataset)
+
+
+def fit_dataset(settings: Settings, dataset: Dataset) -> Trained:
     check_compatible(settings, dataset, device := settings.trainer.device())
+    require_usable(settings, dataset)
     with (
         torch_threads(settings.trainer.threads or torch.get_num_threads()),
         enough_memory("Lower the rank, or use device='cpu'."),
-        torch.random.fork_rng([device] * (device.type == "cuda")),
     ):
-        torch.manual_seed(settings.seed)  # for a scorer that draws its own first values
-        own = scorer(dataset.user_rows, dataset.item_rows) if scorer else None
-        model = fit(settings, dataset, Place.on(device, World()), None, scorer=own).model
-        return Trained.finish(model, Catalogue.of(dataset), History.of(dataset), device)
+        outcome = fit_stages(
+            settings, dataset, Place.on(device, World()), Logs(Path()), files=False
+        )
+        data = outcome.data
+        return Trained.finish(outcome.fitted.model, data.catalogue, History.of(data), device)

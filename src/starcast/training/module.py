@@ -1,98 +1,163 @@
 """The one Lightning module, for every solver."""
 
 import math
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule
+from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor
 
-from starcast.errors import DivergenceError, require
-from starcast.evaluation.full import evaluate
-from starcast.evaluation.metrics import RatingMetrics
-from starcast.inference.catalogue import Catalogue
-from starcast.models.model import Batch
-from starcast.solvers.base import Solver
+from starcast.data.dataset import Dataset
+from starcast.errors import DivergenceError
+from starcast.evaluation.full import with_objective
+from starcast.evaluation.metrics import CHEAP, Forecast, measure
+from starcast.inference.checkpoint import migrate, origin
+from starcast.models.model import Batch, RatingModel
+from starcast.solvers.base import Solver, World
+from starcast.threads import workers
+from starcast.training.building import build_solver
+from starcast.training.resuming import require_resumable
+from starcast.training.settings import Settings
 from starcast.training.stopwatch import Stopwatch
 
 CURVE_SAMPLE = 1 << 12  # the training curves are measured on this many ratings
 
 
-class RatingModule(LightningModule):
-    """The ratings already lie on the device, so a "batch" is only the number of a step."""
+def _loss(forecast: Forecast) -> float:
+    return forecast.head.loss(forecast.scores, forecast.rating).mean().item()
 
-    def __init__(self, solver: Solver, stopwatch: Stopwatch, objective: str) -> None:
+
+class SolverModule(LightningModule):
+    """The ratings already lie on the device, so a training "batch" is only the number of a step.
+
+    Unless `validating`, the solver sees no validation row. `last_epoch` cuts its schedule short.
+    Without `curves`, only the last epoch is measured and nothing is logged.
+    """
+
+    model: RatingModel
+    solver: Solver
+
+    def __init__(
+        self,
+        settings: Settings,
+        stopwatch: Stopwatch,
+        validating: bool = True,
+        last_epoch: int | None = None,
+        curves: bool = True,
+    ) -> None:
         super().__init__()
-        problem = solver.problem
-        self.solver, self.model, self.stopwatch = solver, problem.model, stopwatch
-        self.automatic_optimization = solver.optimizer() is not None
-        self.kernels, self.objective = solver.kernels, objective
+        self.settings, self.stopwatch, self.curves = settings, stopwatch, curves
+        self._validating, self._last_epoch = validating, last_epoch
+        self.automatic_optimization = not settings.solver.kind.fused()
         self.latest: dict[str, float] = {}
-        with stopwatch.timing("validation"):
-            val = problem.dataset.val
-            self.val = Batch.of(val[problem.world.share(len(val))], problem.device)
-            self.sample = problem.sample(CURVE_SAMPLE)
-            self.train_metrics = RatingMetrics().to(problem.device)
-            self.val_metrics = RatingMetrics(shared=True).to(problem.device)
-            scale, deviation = problem.dataset.scale, self.sample.rating.std(correction=0).item()
+        self._between_epochs = ExitStack()
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.trainer.datamodule.dataset  # type: ignore[attr-defined]
+
+    def _workers(self) -> AbstractContextManager[None]:
+        return (
+            nullcontext()
+            if self.automatic_optimization
+            else workers(self.trainer.strategy.root_device)
+        )
+
+    def setup(self, stage: str) -> None:
+        if stage != TrainerFn.FITTING:
+            return
+        trainer, dataset = self.trainer, self.dataset
+        place = trainer.strategy.root_device, World(trainer.global_rank, trainer.world_size)
+        with self._workers():
+            self.solver = build_solver(
+                self.settings, dataset, *place, self._validating, self._last_epoch
+            )
+        self.model, self._origin = self.solver.problem.model, dict[str, Any]()
+        if not trainer.fast_dev_run:  # type: ignore[attr-defined]
+            trainer.fit_loop.max_epochs = self._last_epoch or self.solver.epochs
+        with self.stopwatch.timing("validation"):
+            self.sample = self.solver.problem.sample(CURVE_SAMPLE)
+            scale, deviation = dataset.scale, self.sample.rating.std(correction=0).item()
             self.hopeless_rmse = max(1.5 * deviation, 0.35 * (scale.high - scale.low))
+
+    def release(self) -> None:
+        """Free the solver's memory now: Lightning's objects are only freed by a collection."""
+        del self.solver, self.sample
 
     def configure_optimizers(self) -> torch.optim.Optimizer | None:
         return self.solver.optimizer()
 
-    def train_dataloader(self) -> range:
-        return range(self.solver.steps_per_epoch)
+    def on_train_epoch_start(self) -> None:
+        self._between_epochs.close()
+        self.latest, self._started = {}, self.stopwatch.read("fit")
 
-    def val_dataloader(self) -> range:
-        return range(1)
-
-    def training_step(self, index: int) -> Tensor | None:
-        loss = self.solver.step(self.current_epoch, index)
+    def training_step(self, batch: int, batch_idx: int) -> Tensor | None:
+        with self._workers():
+            loss = self.solver.step(self.current_epoch, batch_idx)
         if loss is None:
             # Lightning counts steps through an optimizer, and supplies an idle one.
             self.optimizers().step()  # type: ignore[union-attr]
         return loss
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        if batch_idx < self.solver.steps_per_epoch - 1:
+        trainer, epoch, solver = self.trainer, self.current_epoch, self.solver
+        stopping = trainer.should_stop or trainer.global_step == trainer.max_steps
+        if not (stopping or batch_idx + 1 == trainer.num_training_batches):
             return
-        self.solver.end_epoch(self.current_epoch)
-        if not self.logger and self.current_epoch + 1 < (self.trainer.max_epochs or 0):
+        with self._workers():
+            solver.end_epoch(epoch)
+        if not (self.curves or epoch + 1 == trainer.max_epochs):
             return
+        speed = solver.ratings_per_epoch() / (self.stopwatch.read("fit") - self._started)
         with self.stopwatch.timing("validation"):
-            self.train_metrics.update(self.model, self.sample)
-            self.latest = self.train_metrics.compute("train")
+            self.latest |= measure(
+                Forecast.of(self.model, self.sample), "train", CHEAP | {"loss": _loss}
+            )
             finite = math.isfinite(sum(p.detach().sum() for p in self.model.parameters()))
             if not (finite and self.latest["train/rmse"] <= self.hopeless_rmse):
-                epoch = self.current_epoch + 1
-                raise DivergenceError(f"training diverged in epoch {epoch}: {self.solver.remedy}")
+                raise DivergenceError(f"training diverged in epoch {epoch + 1}: {solver.remedy}")
+        self.latest["train/ratings_per_second"] = speed
+        if (rate := solver.rate(epoch)) is not None:
+            self.latest["train/lr"] = rate
 
-    def validation_step(self, index: int) -> None:
-        if self.current_epoch >= min(self.solver.burn_in_epochs, self.solver.epochs - 1):
-            with self.stopwatch.timing("validation"):
-                self.val_metrics.update(self.model, self.val)
-                self.latest |= self.val_metrics.compute("val")
-                if self.objective not in self.latest:
-                    data = self.solver.problem.dataset
-                    found = evaluate(self.model, Catalogue.of(data), data.val, "val").metrics
-                    require(self.objective in found, f"these ratings have no {self.objective}")
-                    self.latest[self.objective] = found[self.objective]
-
-    def on_train_epoch_start(self) -> None:
-        with self.stopwatch.timing("log"):
-            self._started = self.stopwatch.seconds["fit"]
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        if self.trainer.sanity_checking:
+            return
+        objective, metrics = self.settings.sweep.objective, CHEAP | self.settings.more_metrics
+        with self.stopwatch.timing("validation"), self._workers():
+            found = with_objective(objective, self.model, self.dataset, metrics)
+        self.latest |= found
+        if self.curves:
+            with self.stopwatch.timing(
+                "log"
+            ):  # for callbacks now; loggers get the epoch's whole row
+                self.log_dict(found, logger=False, batch_size=1)
 
     def on_train_epoch_end(self) -> None:
-        with self.stopwatch.timing("log"):
-            if self.logger:
-                speed = self.solver.ratings_per_epoch() / (
-                    self.stopwatch.seconds["fit"] - self._started
-                )
-                curves = self.latest | {"train/ratings_per_second": speed}
-                self.logger.log_metrics(curves, self.current_epoch + 1)
+        self.solver.observe(self.latest)
+        self._between_epochs.enter_context(
+            self.stopwatch.timing("log")
+        )  # Lightning flushes its loggers
+        if self.curves:
+            self.log_dict(self.latest | {"step": float(self.current_epoch + 1)}, batch_size=1)
+
+    def on_train_end(self) -> None:
+        self._between_epochs.close()
+
+    def origin(self) -> dict[str, Any]:
+        """What every checkpoint says of the model, its data and its settings."""
+        if not self._origin:
+            dataset = self.solver.problem.dataset
+            self._origin = origin(self.model, dataset) | {"settings": self.settings.identity()}
+        return self._origin
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["solver"] = self.solver.state_dict()
+        checkpoint |= self.origin()
+        checkpoint |= {"solver": self.solver.state_dict(), "seconds": dict(self.stopwatch.seconds)}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        require_resumable(self.trainer.ckpt_path, migrate(checkpoint), self.settings, self.dataset)
         self.solver.load_state_dict(checkpoint["solver"])
+        self.stopwatch.seconds["fit"] += checkpoint["seconds"]["fit"]

@@ -1,78 +1,23 @@
 """A run's settings: Hydra's composed config, checked and turned into plain objects."""
 
+import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-import torch
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from starcast.data.settings import DataSettings
-from starcast.devices import choose_device
 from starcast.errors import require, require_at_least
-from starcast.limits import MAX_RANK
-from starcast.models.links import LINKS
-from starcast.models.neighbours import NeighbourSettings
-from starcast.solvers.autograd import AutogradSettings
-from starcast.solvers.gibbs.assembly import GibbsSettings
-from starcast.solvers.newton import NewtonSettings
-from starcast.solvers.sgd import SgdSettings
-from starcast.training.schema import plain_config, typed
+from starcast.evaluation.full import HIGHER_IS_BETTER, NAMES
+from starcast.evaluation.metrics import Metric
+from starcast.inference.description import OwnParts
+from starcast.training.schema import INCIDENTAL, OWN, plain_config, typed
 from starcast.training.sizing import sized
+from starcast.training.targets import Part, build_metric, named, target_of
+from starcast.training.trainer_settings import TrainerSettings, require_honoured
 
-OBJECTIVES = [f"val/{name}" for name in ("rmse", "mae", "nll", "rps", "ece", "fcp")]
-_SOLVERS = {
-    "gibbs": GibbsSettings,
-    "sgd": SgdSettings,
-    "autograd": AutogradSettings,
-    "newton": NewtonSettings,
-}
-
-
-@dataclass
-class FactorizationSettings:
-    name: str
-    rank: int
-    user_bias: bool
-    item_bias: bool
-    year_bias: bool
-    genre_bias: bool
-
-    def __post_init__(self) -> None:
-        size = f": one table of a million users would need {self.rank / 250:,.1f} GB"
-        require(
-            0 <= self.rank <= MAX_RANK,
-            f"model.rank must be 0 to {MAX_RANK}, not {self.rank}{size * (self.rank > 0)}",
-        )
-
-
-_MODELS = {"factorization": FactorizationSettings, "neighbours": NeighbourSettings}
-
-
-@dataclass
-class HeadSettings:
-    name: str
-    link: str | None = None
-
-    def __post_init__(self) -> None:
-        require(self.name in ("auto", "ordinal", "gaussian"), f"there is no head {self.name}")
-        require(self.link in (None, *LINKS), f"head.link must be one of {[*LINKS]}: {self.link}")
-
-
-@dataclass
-class TrainerSettings:
-    accelerator: str
-    devices: int
-    num_nodes: int
-    threads: int | None
-    progress: bool
-
-    def __post_init__(self) -> None:
-        require_at_least(
-            1, "trainer", devices=self.devices, num_nodes=self.num_nodes, threads=self.threads
-        )
-
-    def device(self) -> torch.device:
-        return choose_device(self.accelerator, "trainer.accelerator", self.devices)
+_MAY_CHANGE = ("patience", "kernels")  # on resuming
 
 
 @dataclass
@@ -83,71 +28,124 @@ class SweepSettings:
     trials: Any
     jobs: int
     prune: bool
+    baseline: dict[str, str]
     trial: int | None
+    label: str | None
 
     def __post_init__(self) -> None:
         require(self.method in ("grid", "tpe"), f"sweep.method must be grid or tpe: {self.method}")
-        require(
-            self.objective in OBJECTIVES, f"sweep.objective must be one of {', '.join(OBJECTIVES)}"
-        )
         require_at_least(1, "sweep", jobs=self.jobs)
         counted = isinstance(self.trials, int) and self.trials > 0
         require(
             counted == (self.method == "tpe"), "sweep.trials must be 1 or more, and needs sweep=tpe"
         )
 
-    @property
-    def maximize(self) -> bool:
-        return self.objective == "val/fcp"
-
 
 @dataclass
-class Settings:
+class RunSettings:
     data: DataSettings
-    model: Any
-    head: HeadSettings
-    solver: Any
     trainer: TrainerSettings
     sweep: SweepSettings
     seed: int
     folds: int | None
     out: str | None
     resume: bool
+    ckpt_path: str | None
     refit: str | None
+    tags: list[str]
 
     def __post_init__(self) -> None:
         require(self.seed >= 0, f"seed must be at least 0, not {self.seed}")
         if self.folds is not None:
             self.data.require_foldable(self.folds)
-        require(self.out or not self.resume, "resume=true needs out=, the run to continue")
         require(
             self.refit in (None, "train+val", "all"),
             f"refit must be train+val or all, not {self.refit}",
         )
 
 
-def check(config: DictConfig) -> Settings:
+@dataclass
+class Settings(RunSettings):
+    model: Part
+    head: Part
+    solver: Part
+    callbacks: dict[str, Any]
+    logger: dict[str, Any]
+    metrics: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        part, _, name = self.sweep.objective.rpartition("/")
+        names = [*NAMES, *self.metrics]
+        require(
+            part in ("val", "val/known", "val/unknown") and name in names,
+            f"sweep.objective must be one of {', '.join(f'val/{name}' for name in names)}",
+        )
+        trainer = self.trainer
+        require_honoured(self.solver.name, self.solver.kind, trainer.options, trainer.processes)
+
+    @cached_property
+    def more_metrics(self) -> dict[str, Metric]:
+        return {name: build_metric(name, section) for name, section in self.metrics.items()}
+
+    @property
+    def maximize(self) -> bool:
+        name = self.sweep.objective.rpartition("/")[2]
+        own = self.more_metrics.get(name)
+        own = getattr(own, "func", own)
+        return bool(getattr(own, "higher_is_better", name in HIGHER_IS_BETTER))
+
+    def identity(self) -> dict[str, Any]:
+        """What decides the model besides the data, which a resumed run must share."""
+        flat = {"seed": self.seed, "refit": self.refit}
+        for group in ("model", "head", "solver"):
+            part = getattr(self, group)
+            own = {"name": part.name} | part.arguments
+            flat |= {f"{group}.{key}": own[key] for key in own if key not in _MAY_CHANGE}
+        options = self.trainer.options.items()
+        return flat | {f"trainer.{key}": value for key, value in options if key not in INCIDENTAL}
+
+
+def check(config: DictConfig, own: OwnParts = OwnParts()) -> Settings:
     """Check the types, ranges and combinations of a composed config.
 
     Until the data is read, a setting that is `auto` has its value for a small data set.
     """
     plain = plain_config(sized(config, None))
+    for key in plain.keys() - {
+        *RunSettings.__annotations__,
+        *Settings.__annotations__,
+        "optimizer",
+        "scheduler",
+    }:
+        used = re.search(rf"\$\{{[^}}]*\b{re.escape(key)}\b", str(OmegaConf.to_container(config)))
+        require(used, f"there is no setting {key}, and no interpolation refers to it")
+    trainer = plain["trainer"]
+    options = {key: value for key, value in trainer.items() if key not in OWN and value is not None}
+    plain["trainer"] = {key: trainer[key] for key in OWN} | {"options": options}
     plain["sweep"] = {k: v for k, v in plain["sweep"].items() if k not in ("space", "spaces")}
-    settings = typed(Settings, plain, "")
-    name = settings.solver["name"]
-    require(name in _SOLVERS, f"there is no solver {name}")
-    settings.solver = typed(_SOLVERS[name], settings.solver, "solver.")
-    require(settings.model["name"] in _MODELS, f"there is no model {settings.model['name']}")
-    settings.model = typed(_MODELS[settings.model["name"]], settings.model, "model.")
-    hybrid = settings.model.name == "neighbours"
-    require(hybrid == (name == "newton"), "model=neighbours and solver=newton only work together")
-    require(not hybrid or settings.head.name != "gaussian", "model=neighbours needs head=ordinal")
-    require(
-        name != "gibbs" or settings.head.link in (None, "probit"),
-        f"solver=gibbs needs the probit link; for {settings.head.link} use solver=sgd or autograd",
+    run = typed(RunSettings, {key: plain[key] for key in RunSettings.__annotations__}, "")
+
+    solver = plain["solver"]
+    kind: Any = target_of(solver, "solver")
+    require(hasattr(kind, "lasting"), "a solver must be a subclass of starcast.Solver")
+    for key in ("optimizer", "scheduler"):
+        if plain[key]:
+            require(not kind.fused(), f"{key}= needs solver=autograd")
+            target_of(plain[key], key)
+            unset = solver.get(key) in (None, "Adam") or solver[key] == plain[key]
+            require(unset, f"give either {key}= or solver.{key}, not both")
+            solver[key] = plain[key] | {"_partial_": True}
+    if (epochs := options.get("max_epochs")) is not None:
+        require(
+            type(epochs) is int and epochs > 0, f"trainer.max_epochs must be 1 or more: {epochs}"
+        )
+        solver |= kind.lasting(solver, epochs)
+    return Settings(
+        **vars(run),
+        model=Part.of("model", plain["model"], own.scorer),
+        head=Part.of("head", plain["head"], own.head),
+        solver=Part.of("solver", solver),
+        callbacks=named("callbacks", plain["callbacks"] or {}),
+        logger=named("logger", plain["logger"] or {}),
+        metrics=named("metrics", plain["metrics"] or {}),
     )
-    require(
-        name in ("gibbs", "autograd") or settings.trainer.devices * settings.trainer.num_nodes == 1,
-        f"solver={name} runs on one device; for several use solver=gibbs or solver=autograd",
-    )
-    return settings

@@ -11,7 +11,8 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 
 from starcast.data.arrays import tally
-from starcast.data.ratings import Dataset, Ratings
+from starcast.data.dataset import Dataset
+from starcast.data.ratings import Ratings
 from starcast.folders import CONFIG
 
 log = logging.getLogger("starcast")

@@ -1,39 +1,54 @@
 """What each process of a run does: fit, perhaps refit, then save and score the model."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch.utils.tensorboard import SummaryWriter
 
-from starcast.data.ratings import Dataset
+from starcast.data.dataset import Dataset
 from starcast.devices import describe
-from starcast.evaluation.full import evaluate
+from starcast.evaluation.full import Evaluation, evaluate
 from starcast.files import write_json
 from starcast.folders import HISTORY
-from starcast.inference.catalogue import Catalogue
 from starcast.inference.checkpoint import write_context
 from starcast.inference.store import load_model, read_history, save_model
 from starcast.inference.trained import Trained
 from starcast.solvers.base import World
 from starcast.training import board
-from starcast.training.checkpoints import identity
-from starcast.training.fit import Place, fit
+from starcast.training.building import own_parts
+from starcast.training.fit import Fitted, Place, Plan, fit
+from starcast.training.observers import Logs
 from starcast.training.settings import Settings
 from starcast.training.validation import fold_datasets, validate
 
 _SUMMARY = ("val/rmse", "val/mae", "val/nll", "test/rmse", "test/mae", "test/nll", "fit_seconds")
 
 
-def stage_datasets(
-    settings: Settings, dataset: Dataset, validated: bool = False
-) -> dict[str, Dataset]:
+class Winner(NamedTuple):
+    """A sweep's best trial: its settings, and its metrics with the `epochs` for the refit."""
+
+    settings: Settings
+    metrics: dict[str, Any]
+
+
+@dataclass
+class Outcome:
+    """The last fit with its data, and what the fits have measured."""
+
+    fitted: Fitted
+    data: Dataset
+    metrics: dict[str, Any]
+    validation: tuple[Dataset, Evaluation] | None = None
+    plans: dict[str, Plan] = field(default_factory=dict)
+
+
+def stage_datasets(settings: Settings, dataset: Dataset, swept: bool = False) -> dict[str, Dataset]:
     """The data of the first fit, named "", and of the "refit" if there is one.
 
-    Settings that a sweep has `validated`, or that folds will, need only the final fit.
+    Settings that a sweep has validated, or that folds will, need only the final fit.
     """
-    validated |= bool(settings.folds)
+    validated = swept or bool(settings.folds)
     if not (settings.refit or validated):
         return {"": dataset}
     final = dataset.merged()
@@ -42,58 +57,101 @@ def stage_datasets(
     return {"": dataset, "refit": final} if len(dataset.val) and not validated else {"": final}
 
 
+def fit_stages(
+    settings: Settings,
+    dataset: Dataset,
+    place: Place,
+    logs: Logs,
+    winner: Winner | None = None,
+    files: bool = True,
+) -> Outcome:
+    """Every fit of a run, in order. Without `files`, no checkpoint is written."""
+    first, timing = place.world.rank == 0, place.stopwatch.timing
+    metrics: dict[str, Any] = {}
+    validation, plans = None, {}
+
+    def plan(stage: str) -> Plan:
+        with timing("log"):
+            loggers = replace(logs, stage=stage).loggers(settings)
+        return Plan(loggers, callbacks=logs.folder / "checkpoints" / stage)
+
+    def measure(fitted: Fitted, data: Dataset) -> tuple[Dataset, Evaluation] | None:
+        if not (len(data.val) and first and files):
+            return None
+        with timing("validation"):
+            model = fitted.model.to(place.device)
+            found = evaluate(model, data.catalogue, data.val, "val", settings.more_metrics)
+        metrics.update(found.metrics)
+        return data, found
+
+    if settings.folds and not winner:
+        metrics |= validate(settings, fold_datasets(settings, dataset), place, plan("first_fold"))
+    elif winner and not winner.settings.folds:  # a trial keeps no model, and only a few metrics
+        validation = measure(fit(winner.settings, dataset, place, plan("validation")), dataset)
+    metrics |= winner.metrics if winner else {}
+
+    for stage, data in stage_datasets(settings, dataset, winner is not None).items():
+        checkpoints = logs.folder / "checkpoints" / stage if files else None
+        if first and checkpoints:
+            with timing("write"):
+                write_context(checkpoints, data)
+        plans[stage] = replace(
+            plan(stage),
+            checkpoints=checkpoints,
+            start=Path(settings.ckpt_path) if settings.ckpt_path and not stage else None,
+            epochs=metrics.get("epochs"),
+            final_is_best=winner is not None,
+        )
+        fitted = fit(settings, data, place, plans[stage])
+        metrics["epochs"] = fitted.epochs
+        validation = measure(fitted, data) or validation
+    return Outcome(fitted, data, metrics, validation, plans)
+
+
 def train_and_save(
     settings: Settings,
     dataset: Dataset,
     folder: Path,
-    validation: dict[str, Any] | None,
+    winner: Winner | None,
     device: torch.device,
     world: World,
 ) -> None:
-    """`validation` is a sweep's result for these settings, with the `epochs` to stop at."""
-    place, logs, metrics = Place.on(device, world), folder / "tensorboard", dict(validation or {})
-    timing = place.stopwatch.timing
-    if settings.folds and validation is None:
-        metrics = validate(settings, fold_datasets(settings, dataset), place, logs / "first_fold")
-
-    shown = None
-    for stage, data in stage_datasets(settings, dataset, validation is not None).items():
-        checkpoints = folder / "checkpoints" / stage
-        if world.rank == 0:
-            with timing("write"):
-                catalogue = Catalogue.of(data)
-                write_context(checkpoints, data, catalogue)
-        fitted = fit(settings, data, place, logs / stage, checkpoints, metrics.get("epochs"))
-        metrics["epochs"] = fitted.epochs
-        if len(data.val) and world.rank == 0:
-            with timing("validation"):
-                evaluation = evaluate(fitted.model.to(device), catalogue, data.val, "val")
-            shown = (catalogue, evaluation, "val")
-            metrics |= evaluation.metrics
+    place = Place.on(device, world)
+    outcome = fit_stages(
+        settings, dataset, place, Logs(folder, "winner" if winner else "tensorboard"), winner
+    )
     if world.rank:
         return
-
+    fitted, data, metrics, timing = (
+        outcome.fitted,
+        outcome.data,
+        outcome.metrics,
+        place.stopwatch.timing,
+    )
     with timing("watch"):
-        trained = Trained.finish(
-            fitted.model, catalogue, read_history(checkpoints / HISTORY)[0], device
-        )
+        *_, last = outcome.plans
+        history = read_history(folder / "checkpoints" / last / HISTORY)[0]
+        trained = Trained.finish(fitted.model, data.catalogue, history, device)
     with timing("write"):
         save_model(folder / "model", trained)
+    shown, prefix = outcome.validation, "val"
     with timing("validation"):
-        saved = load_model(folder, device)
+        saved = load_model(folder, device, own_parts(settings, fitted.model))
         if len(data.test):
-            evaluation = evaluate(saved.model, catalogue, data.test, "test")
-            metrics |= evaluation.metrics
-            shown = shown or (catalogue, evaluation, "test")
+            found = evaluate(saved.model, data.catalogue, data.test, "test", settings.more_metrics)
+            metrics |= found.metrics
+            shown, prefix = (shown, prefix) if shown else ((data, found), "test")
 
-    with timing("log"), SummaryWriter(logs) as writer:
-        if shown:
-            board.log_figures(writer, data.scale, *shown, fitted.epochs)
-        board.log_projection(writer, saved)
-        if validation is None:  # a sweep's table is of its trials
-            known = metrics | place.stopwatch.report()
-            board.log_summary(
-                writer, identity(settings), {k: known[k] for k in _SUMMARY if k in known}
-            )
+    with timing("log"):
+        loggers = outcome.plans[""].loggers
+        for writer in board.writers(loggers):
+            if shown:
+                board.log_figures(
+                    writer, data.scale, shown[0].catalogue, shown[1], prefix, fitted.epochs
+                )
+            board.log_projection(writer, saved)
+        known = metrics | place.stopwatch.report()
+        names = (*_SUMMARY, settings.sweep.objective)
+        board.log_summary(loggers, settings, {name: known[name] for name in names if name in known})
     metrics |= place.stopwatch.report() | {"device": describe(device), "kernels": fitted.kernels}
     write_json(folder / "metrics.json", metrics | {"world_size": world.size})

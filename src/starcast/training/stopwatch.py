@@ -24,15 +24,20 @@ class Stopwatch:
             self.seconds[self._names[-1]] += now - self._since
         self._since = now
 
+    def read(self, name: str) -> float:
+        self._settle()
+        return self.seconds[name]
+
     def report(self) -> dict[str, float]:
         return {f"{name}_seconds": seconds for name, seconds in self.seconds.items()}
 
     @contextmanager
     def timing(self, name: str) -> Iterator[None]:
         self._settle()
+        depth = len(self._names)
         self._names.append(name)
         try:
             yield
         finally:
             self._settle()
-            self._names.pop()
+            del self._names[depth:]

@@ -4,23 +4,18 @@ import statistics
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
-from starcast.data.ratings import Dataset
+from starcast.data.dataset import Dataset
 from starcast.data.splits import folds
-from starcast.errors import require
-from starcast.evaluation.full import evaluate
-from starcast.evaluation.metrics import measure
-from starcast.inference.catalogue import Catalogue
-from starcast.models.model import Batch
+from starcast.evaluation.full import with_objective
+from starcast.evaluation.metrics import CHEAP, ERRORS, Metric
 from starcast.threads import workers
-from starcast.training.fit import Fitted, Place, fit
+from starcast.training.fit import Fitted, Place, Plan, fit
 from starcast.training.settings import Settings
 
 # Told a value after so many of so many steps; raises to abandon the settings.
 Watcher = Callable[[float, int, int], None]
 FOLD_CURVE_ROWS = 1 << 15
-CHEAP = ("val/rmse", "val/mae", "val/nll")
 
 
 def fold_datasets(settings: Settings, dataset: Dataset) -> list[Dataset]:
@@ -37,24 +32,25 @@ def validate(
     settings: Settings,
     parts: list[Dataset],
     place: Place,
-    logs: Path,
+    plan: Plan,
     watcher: Watcher | None = None,
 ) -> dict[str, float]:
     """Validation metrics, and the `epochs` behind them. Folds give means and `_std` spreads."""
     objective = settings.sweep.objective
     if len(parts) == 1:
         watch = watcher and partial(_watch, watcher, objective)
-        fitted = fit(settings, parts[0], place, logs, watch=watch)
-        return _measure(fitted, parts[0], place, objective, True) | {"epochs": fitted.epochs}
+        fitted = fit(settings, parts[0], place, replace(plan, watch=watch))
+        return _measure(fitted, parts[0], place, settings, CHEAP) | {"epochs": fitted.epochs}
 
     # Every fold runs the whole schedule: a best epoch for each would flatter the mean.
     results = []
     for number, part in enumerate(parts):
         curves = part.val[:: -(-len(part.val) // FOLD_CURVE_ROWS)] if number == 0 else part.val[:0]
-        fitted = fit(
-            settings, replace(part, val=curves), place, None if number else logs, keep_best=False
+        own = replace(Plan() if number else plan, keep_best=False)
+        fitted = fit(settings, replace(part, val=curves), place, own)
+        results.append(
+            _measure(fitted, part, place, settings, CHEAP if objective == "val/nll" else ERRORS)
         )
-        results.append(_measure(fitted, part, place, objective, objective == "val/nll"))
         if watcher:
             watcher(
                 statistics.mean(result[objective] for result in results), number + 1, len(parts)
@@ -74,12 +70,8 @@ def _watch(
 
 
 def _measure(
-    fitted: Fitted, dataset: Dataset, place: Place, objective: str, log_loss: bool
+    fitted: Fitted, dataset: Dataset, place: Place, settings: Settings, cheap: dict[str, Metric]
 ) -> dict[str, float]:
-    model = fitted.model.to(place.device)
+    model, objective = fitted.model.to(place.device), settings.sweep.objective
     with place.stopwatch.timing("validation"), workers(place.device):
-        if objective in CHEAP:
-            return measure(model, Batch.of(dataset.val, place.device), "val", log_loss)
-        metrics = evaluate(model, Catalogue.of(dataset), dataset.val, "val").metrics
-    require(objective in metrics, f"sweep.objective: these ratings have no {objective}")
-    return {name: metrics[name] for name in (*CHEAP, objective)}
+        return with_objective(objective, model, dataset, cheap | settings.more_metrics)

@@ -9,9 +9,9 @@ from torch import Tensor
 from starcast.errors import require_at_least
 from starcast.kernels.interface import GibbsKernel
 from starcast.models.factorization import Factorization
-from starcast.models.heads import OrdinalHead
+from starcast.models.heads import GaussianHead
 from starcast.models.model import Batch
-from starcast.models.time_terms import Drift, Mood
+from starcast.models.time_terms import Drift, WindowBias
 from starcast.solvers.base import Problem
 from starcast.solvers.gibbs import features
 from starcast.solvers.gibbs.chain import Chain
@@ -23,14 +23,13 @@ from starcast.solvers.gibbs.ordering import piecewise, sort_by_time, stable_orde
 from starcast.solvers.gibbs.side import Effect, Side
 from starcast.threads import parallel_map
 
-DEVIATIONS = {"bias": 0.4, "drift": 0.05, "mood": 0.15}  # of each kind of effect, at the start
-WINDOW_RATINGS = 2  # on average; with fewer, a mood cannot be told from noise
+DEVIATIONS = {"bias": 0.4, "drift": 0.05, "window": 0.15}  # of each kind of effect, at the start
+WINDOW_RATINGS = 2  # on average; with fewer, a window bias cannot be told from noise
 MAX_WINDOWS = 1 << 24  # about 1 GB
 
 
 @dataclass
 class GibbsSettings:
-    name: str
     sweeps: int
     burn_in: int
     sweeps_per_epoch: int
@@ -89,7 +88,7 @@ def assemble(
     by_item = stable_order(item)
     user = torch.repeat_interleave(by_user.counts.int()).index_select(0, by_item)
     layouts = by_user, Layout(item_counts[item_counts > 0], user, kernel.PIECE, problem.world)
-    rated_by = list(features.who_rated_what(*layouts, settings.rated_by, problem.seed_for(2)))
+    implicit = list(features.implicit_features(*layouts, settings.rated_by, problem.seed_for(2)))
     content = content_blocks(problem, scorer)
     if not settings.side_features:
         content = [], [0 * block for block in content[1]]
@@ -101,7 +100,7 @@ def assemble(
         known = [block[rows[name].rated] for block in content[n]]
         ones = torch.ones(len(layout.counts), 1, device=problem.device)
         basic = [ones, features.activity(layout.counts)] if settings.rated_by else [ones]
-        design = Design.of([*known, *basic, *rated_by.pop(0)])
+        design = Design.of([*known, *basic, *implicit.pop(0)])
 
         effects = {}
         if getattr(scorer, f"{name}_bias").requires_grad:
@@ -113,15 +112,18 @@ def assemble(
             own = (age.index_select(0, by_item), (item, age)) if name == "item" else (age, None)
             effects["drift"] = Effect(layout.shards, Design.of(basic), DEVIATIONS["drift"], *own)
         if name == "user":
-            effects |= _add_moods(scorer, train, order, layout, settings.moods)
+            effects |= _add_window_biases(scorer, train, order, layout, settings.moods)
         sides.append(Side(layout, design, effects, scorer.rank, settings.row_noise, kernel, draws))
 
     head = problem.model.head
-    target = piecewise(lambda part: head.target(train.rating[part]), order)
-    observed: Tensor | Cutpoints = target
-    if isinstance(head, OrdinalHead):
-        level, shared = target.to(torch.uint8), head.cutpoints().detach()
-        observed = Cutpoints(shared, level, by_user, settings.user_cutpoints, draws)
+    observed: Tensor | Cutpoints
+    if isinstance(head, GaussianHead):
+        observed = piecewise(lambda part: head.target(train.rating[part]), order)
+    else:
+        level = piecewise(lambda part: head.level(train.rating[part]).to(torch.uint8), order)
+        observed = Cutpoints(
+            head.cutpoints().detach(), level, by_user, settings.user_cutpoints, draws
+        )
     return Chain(sides[0], sides[1], by_item, observed), rows
 
 
@@ -133,30 +135,30 @@ def _add_drift(scorer: Factorization, name: str, train: Batch, order: Tensor) ->
     return piecewise(lambda rows: drift.age(index[rows], time[rows]), order)
 
 
-def _add_moods(
+def _add_window_biases(
     scorer: Factorization, train: Batch, order: Tensor, layout: Layout, lengths: list[float]
 ) -> dict[str, Effect]:
-    """Moods from the longest window down, for as long as windows hold several ratings each."""
+    """From the longest window down, for as long as windows hold several ratings each."""
     effects: dict[str, Effect] = {}
     room, timed = MAX_WINDOWS, None
     if train.time is not None and train.time.isnan().any():
-        timed = (~train.time.isnan())[order].float()  # a rating without a time has no mood
+        timed = (~train.time.isnan())[order].float()  # a rating without a time has no window bias
     for seconds in lengths if train.time is not None else []:
         assert train.time is not None
-        mood, shards, keys, count = Mood.of_length(seconds, order.device), [], [], 0
+        bias, shards, keys, count = WindowBias.of_length(seconds, order.device), [], [], 0
         for shard in layout.shards:
             rows = order[shard.ratings]
-            own, sizes = mood.key(train.user[rows], train.time[rows]).unique_consecutive(
+            own, sizes = bias.key(train.user[rows], train.time[rows]).unique_consecutive(
                 return_counts=True
             )
             shards.append(shard.regrouped(count, sizes))
             keys.append(own)
             if (count := count + len(own)) > min(room, train.size / WINDOW_RATINGS):
                 return effects
-        mood.keys, mood.effect = torch.cat(keys), torch.zeros(count, device=order.device)
-        scorer.moods.append(mood)
+        bias.keys, bias.effect = torch.cat(keys), torch.zeros(count, device=order.device)
+        scorer.window_biases.append(bias)
         # No features: an unseen window must have a mean of zero.
         design = Design.of([torch.zeros(count, 1, device=order.device)])
-        effects[f"mood{len(effects)}"] = Effect(shards, design, DEVIATIONS["mood"], timed)
+        effects[f"window{len(effects)}"] = Effect(shards, design, DEVIATIONS["window"], timed)
         room -= count
     return effects

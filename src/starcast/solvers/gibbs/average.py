@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from starcast.models.factorization import Factorization, Uncertainty
 from starcast.models.heads import GaussianHead, Head, OrdinalHead
 from starcast.models.linalg import cross, jittered_cholesky, times
-from starcast.models.time_terms import Mood
+from starcast.models.time_terms import WindowBias
 from starcast.solvers.gibbs import features
 from starcast.solvers.gibbs.assembly import Rows
 from starcast.solvers.gibbs.chain import Chain
+from starcast.solvers.gibbs.cold_start import ColdStart
 from starcast.solvers.gibbs.layout import Shard
-from starcast.solvers.gibbs.newcomers import Newcomers
 from starcast.solvers.gibbs.side import Side
 
 WIDENING = 2  # the model's rank over the chain's
@@ -44,8 +44,8 @@ class Average:
         self.window: dict[str, Tensor] = {}
         self.means: dict[str, Tensor] = {}
         self.samples = 0
-        self.newcomers = {
-            n: Newcomers(rows[n], side.layout.counts) for n, side in self.sides.items()
+        self.cold_start = {
+            n: ColdStart(rows[n], side.layout.counts) for n, side in self.sides.items()
         }
 
         users, items, device = len(scorer.user_bias), len(scorer.item_bias), scorer.user_bias.device
@@ -80,28 +80,28 @@ class Average:
         """Give the window this share of the average, and write the average into the model."""
         window = {key: total / self.samples for key, total in self.window.items()}
         for name, other in (("user", self.chain.items), ("item", self.chain.users)):
-            window[f"{name}.doubt"] = self._doubt(name, other, window)
+            window[f"{name}.posterior_variance"] = self._variance(name, other, window)
         self._merge_factors(window.pop("user.factors"), window.pop("item.factors"), share)
         self.means = {k: self.means.get(k, v).lerp(v, share) for k, v in window.items()}
         self.window, self.samples = {}, 0
         self._publish()
 
-    def _doubt(self, name: str, other: Side, window: dict[str, Tensor]) -> Tensor:
+    def _variance(self, name: str, other: Side, window: dict[str, Tensor]) -> Tensor:
         """How far each row's last sample puts its ratings' scores from the window's mean."""
         side = self.sides[name]
         factors = side.factors - window[f"{name}.factors"]
         effects = [(e, e.values - window[f"{name}.{term}"]) for term, e in side.effects.items()]
-        doubt = torch.empty_like(side.precision)
+        posterior = torch.empty_like(side.precision)
 
         def measure(shard: Shard) -> None:
             gap = side.kernel.dots(shard.groups, factors[shard.rows], other.factors)
             for effect, values in effects:
                 gap += effect.of(shard.number, values)
-            doubt[shard.rows] = shard.total(gap.square_())
+            posterior[shard.rows] = shard.total(gap.square_())
 
         side.layout.each(measure)
-        side.layout.exchange_rows(doubt)
-        return doubt / side.layout.counts * (self.samples / (self.samples - 1))
+        side.layout.exchange_rows(posterior)
+        return posterior / side.layout.counts * (self.samples / max(self.samples - 1, 1))
 
     def _merge_factors(self, users: Tensor, items: Tensor, share: float) -> None:
         if not self.scorer.rank:
@@ -114,7 +114,7 @@ class Average:
         for name, factors in zip(
             self.sides, truncate(joined[0], joined[1], weights, self.scorer.rank), strict=True
         ):
-            self.newcomers[name].fill(getattr(self.scorer, f"{name}_factors"), factors)
+            self.cold_start[name].fill(getattr(self.scorer, f"{name}_factors"), factors)
 
     def _publish(self) -> None:
         scorer, head, means = self.scorer, self.head, self.means
@@ -125,38 +125,38 @@ class Average:
             head.noise.copy_(unit[0].sqrt())
         self._publish_side("user", means["noise"] / unit, unit)
         self._publish_side("item", 1, unit)
-        for number, mood in enumerate(scorer.moods):
-            assert isinstance(mood, Mood)
-            mood.effect.copy_(means[f"user.mood{number}"])
-            mood.variance.copy_((means[f"user.mood{number}.variance"] / unit)[0])
+        for number, window in enumerate(scorer.window_biases):
+            assert isinstance(window, WindowBias)
+            window.effect.copy_(means[f"user.window{number}"])
+            window.variance.copy_((means[f"user.window{number}.variance"] / unit)[0])
         if "item.weights" in means:
             self._split_item_bias()
         if isinstance(head, OrdinalHead) and head.user_cutpoints is not None:
-            head.set_cutpoints(self.newcomers["user"].weight @ means["cutpoints"])
+            head.set_cutpoints(self.cold_start["user"].weight @ means["cutpoints"])
             head.user_cutpoints[:] = head.cutpoints()
             head.user_cutpoints[self.rows["user"].rated] = means["cutpoints"]
 
     def _publish_side(self, name: str, shared_noise: Tensor | float, unit: Tensor) -> None:
-        means, rated, newcomers = self.means, self.rows[name].rated, self.newcomers[name]
+        means, rated, cold_start = self.means, self.rows[name].rated, self.cold_start[name]
         noise = self.scorer.get_buffer(f"uncertainty.{name}_noise")
-        noise[:] = newcomers.weight @ means[f"{name}.noise"]
+        noise[:] = cold_start.weight @ means[f"{name}.noise"]
         noise[rated] = means[f"{name}.noise"]
         noise *= shared_noise
 
-        doubt = self.scorer.get_buffer(f"uncertainty.{name}_doubt")
-        doubt[:] = self._taste_spread(name)
+        posterior = self.scorer.get_buffer(f"uncertainty.{name}_variance")
+        posterior[:] = self._taste_spread(name)
         if f"{name}.bias" in means:
             bias = self.scorer.get_parameter(f"{name}_bias")
-            doubt += newcomers.fill(bias[:, None], means[f"{name}.bias"][:, None])
-        doubt[rated] = means[f"{name}.doubt"]
-        doubt /= unit
+            posterior += cold_start.fill(bias[:, None], means[f"{name}.bias"][:, None])
+        posterior[rated] = means[f"{name}.posterior_variance"]
+        posterior /= unit
         if f"{name}.drift" in means:
             self.scorer.get_buffer(f"drifts.{name}.slope")[rated] = means[f"{name}.drift"]
 
     def _taste_spread(self, name: str) -> Tensor:
         """The variance of p . q if this side's row were drawn from its prior."""
         side, other = self.sides[name], "item" if name == "user" else "user"
-        squares = self.newcomers[other].weight @ self.sides[other].factors[:, : side.rank].square()
+        squares = self.cold_start[other].weight @ self.sides[other].factors[:, : side.rank].square()
         return (squares / side.prior.precision).sum()
 
     def _split_item_bias(self) -> None:

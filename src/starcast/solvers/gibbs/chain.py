@@ -35,7 +35,7 @@ class Chain(nn.Module):
         self.latent = observed if isinstance(observed, Tensor) else None
         self.register_buffer("precision", torch.ones(1, device=by_item.device))
 
-    def sweep(self, number: int, draws: Draws) -> None:
+    def iterate(self, number: int, draws: Draws) -> None:
         users, items, cutpoints = self.users, self.items, self.cutpoints
         for part in (users, items, cutpoints):
             if part and number >= SETTLING_SWEEPS:

@@ -60,10 +60,10 @@ def _sum_over_ratings(layout: Layout, other: Tensor) -> Tensor:
     return torch.cat(parallel_map(one, layout.shards))
 
 
-def who_rated_what(
+def implicit_features(
     users: Layout, items: Layout, dimensions: int, seed: int
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """Each side's rated-by indicators, reduced to their leading singular directions.
+    """Each side's indicators of who rated what, reduced to their leading singular directions.
 
     With R the 0/1 matrix of who rated what and D the counts, the directions are those of
     D^-1/4 R D^-1/4, and a row's features are scaled by its count^-1/2. They come in blocks that

@@ -1,13 +1,14 @@
-"""The Gibbs sampler as a solver: a step is a sweep, and an epoch is a window of the average."""
+"""The Gibbs sampler as a solver: a step is one pass, and an epoch is a window of the average."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from starcast import kernels
 from starcast.errors import require
 from starcast.models.factorization import Factorization
+from starcast.models.heads import GaussianHead, Head, OrdinalHead
 from starcast.solvers.base import Problem, Solver
 from starcast.solvers.gibbs.assembly import GibbsSettings, assemble
 from starcast.solvers.gibbs.average import Average
@@ -18,14 +19,45 @@ class Gibbs(Solver):
     """During burn-in the model is the latest window alone; after it, the average of all since."""
 
     overfits = False
+    several_processes = True
+    link = "probit"
+    memory = (40, 64)
     remedy = "try another seed, or solver=sgd"
+    Settings = GibbsSettings
+
+    @classmethod
+    def require(
+        cls, settings: dict[str, Any], scorer: Any, head: Head, device: torch.device
+    ) -> None:
+        require(
+            scorer is Factorization,
+            f"solver=gibbs needs model=factorization; {cls.other_for(scorer)}",
+        )
+        require(
+            type(head) in (OrdinalHead, GaussianHead),
+            "solver=gibbs samples the built-in heads only; use solver=sgd or solver=autograd",
+        )
+        require(
+            head.link == "probit",
+            f"solver=gibbs needs the probit link; for {head.link} use solver=sgd or autograd",
+        )
+        kernels.resolve(settings["kernels"], device)
+
+    @classmethod
+    def lasting(cls, settings: dict[str, Any], epochs: int) -> dict[str, int]:
+        return {"sweeps": epochs * settings["sweeps_per_epoch"]}
+
+    @classmethod
+    def inputs(cls, settings: dict[str, Any], scorer: set[str]) -> set[str]:
+        timed = any(settings[key] for key in ("moods", "user_drift", "item_drift"))
+        features = scorer | {"user attributes"} if settings["side_features"] else set()
+        return features | ({"times"} if timed else set())
 
     @torch.no_grad()
-    def __init__(self, problem: Problem, settings: GibbsSettings) -> None:
+    def __init__(self, problem: Problem, **arguments: Any) -> None:
         super().__init__(problem)
-        scorer, head = problem.model.scorer, problem.model.head
-        require(isinstance(scorer, Factorization), "this scorer needs solver=autograd")
-        assert isinstance(scorer, Factorization)
+        settings, head = GibbsSettings(**arguments), problem.model.head
+        scorer = cast(Factorization, problem.model.scorer)
         self.steps_per_epoch = settings.sweeps_per_epoch
         self.epochs = math.ceil(settings.sweeps / self.steps_per_epoch)
         self.burn_in_epochs = math.ceil(settings.burn_in / self.steps_per_epoch)
@@ -36,7 +68,7 @@ class Gibbs(Solver):
     @torch.no_grad()
     def step(self, epoch: int, index: int) -> None:
         sweep = epoch * self.steps_per_epoch + index
-        self.chain.sweep(sweep, Draws(self.problem, sweep + 1))
+        self.chain.iterate(sweep, Draws(self.problem, sweep + 1))
         self.average.add()
 
     @torch.no_grad()

@@ -1,0 +1,2 @@
+# @package hydra.sweeper
+_target_: hydra_plugins.starcast_sweeper.StarcastSweeper

@@ -1,0 +1,1 @@
+# No curves. The run still writes metrics.json.

@@ -1,0 +1,2 @@
+accuracy:
+  _target_: starcast.evaluation.accuracy.Accuracy

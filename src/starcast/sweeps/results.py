@@ -1,0 +1,32 @@
+"""Where a trial's folder is, and what came of it."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from starcast.files import write_json
+
+RESULT = "metrics.json"
+Points: TypeAlias = dict[int, dict[str, Any]]  # the swept settings of each trial
+
+
+class Pruned(Exception):
+    """The trial is doing too badly to be worth finishing."""
+
+
+def record_folder(sweep: Path, number: int, folder: Path) -> None:
+    """Needed only where hydra.sweep.subdir names it other than by its number."""
+    if folder != sweep / str(number):
+        write_json(sweep / ".trials" / str(number), os.path.relpath(folder, sweep))
+
+
+def trial_folder(sweep: Path, number: int) -> Path:
+    record = sweep / ".trials" / str(number)
+    return sweep / (json.loads(record.read_text()) if record.exists() else str(number))
+
+
+def read_result(sweep: Path, number: int) -> dict[str, Any] | None:
+    """A trial's outcome, or None if it has not run to an end."""
+    path = trial_folder(sweep, number) / RESULT
+    return json.loads(path.read_text()) if path.exists() else None

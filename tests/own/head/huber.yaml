@@ -1,0 +1,2 @@
+_target_: own_models.Huber
+delta: 0.5

@@ -1,0 +1,2 @@
+_target_: own_models.Mlp
+width: 8

@@ -1,0 +1,2 @@
+_target_: own_models.ItemMeans
+shrinkage: 5.0
