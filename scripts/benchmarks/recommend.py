@@ -49,7 +49,7 @@ def best(call: Callable[[], object], repeats: int = 3) -> float:
 
 
 def peer_seconds(model: Predictor, train: pd.DataFrame) -> float:
-    """`implicit` ranks by one dot product, here with the factors of the would-watch part."""
+    """`implicit` ranks by one dot product, here with the factors of the exposure model."""
     from implicit.cpu.als import AlternatingLeastSquares
     from scipy.sparse import csr_matrix
     from threadpoolctl import threadpool_limits

@@ -84,7 +84,7 @@ def main() -> None:
         classic(root, arguments.rscript)
     if "overhead" in arguments.parts:
         sweeps = {
-            "grid": ["-m", "solver=sgd", f"seed=range({TRIALS})"],
+            "grid": ["-m", "solver=sgd", f"solver.l2_bias=range({TRIALS})"],
             "tpe": ["sweep=tpe", f"sweep.trials={TRIALS}"],
         }
         header = ["Sweep", "Overhead a trial", "Memory after 20", "100", f"{TRIALS} trials"]

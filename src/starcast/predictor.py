@@ -90,7 +90,7 @@ class Predictor:
     ) -> pd.DataFrame:
         """The best `n` unrated items for these users, or for all.
 
-        `by` is "watch", for "would watch" times "would like", or "rating". The result has the
+        `by` is "watch", for exposure times the chance of liking, or "rating". The result has the
         columns user, rank, item, prediction, p_high (the chance of a high rating) and title.
         """
         require(n >= 1, f"n must be at least 1, not {n}")

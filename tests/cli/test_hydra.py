@@ -154,7 +154,7 @@ def test_tensorboard_names_the_trials_and_merges_the_columns_of_a_folder():
         "sweep/0/rank=2",
         "sweep/1/rank=3",
         "sweep/winner",
-        "sweep/winner/validation",
+        "sweep/validation/winner",
     }
     assert set(logs.Runs()) == names
     assert min(logs.Runs()["run/tensorboard"]["tensors"]) == "Progress/val/rmse"

@@ -19,6 +19,7 @@ from helpers import FILES, planted, train
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.md"
 NEEDS_HARDWARE = re.compile(r"devices=4|slurm|gpu|torchrun")
 # A command is forked from a process that has imported some libraries, but nothing of ours.
 FORKS = multiprocessing.get_context("forkserver")
@@ -26,10 +27,12 @@ FORKS.set_forkserver_preload(["lightning.pytorch", "torch._dynamo", "numba", "pa
 
 
 def examples(pattern):
+    found = {page: re.findall(pattern, page.read_text()) for page in PAGES}
+    found[TUTORIAL] = ["".join(found[TUTORIAL])][: len(found[TUTORIAL])]  # each step needs the last
     return [
         pytest.param(page, textwrap.dedent(text), id=f"{page.stem}-{n}")
-        for page in PAGES
-        for n, text in enumerate(re.findall(pattern, page.read_text()))
+        for page, texts in found.items()
+        for n, text in enumerate(texts)
     ]
 
 

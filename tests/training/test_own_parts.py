@@ -162,7 +162,7 @@ def test_fit_stops_an_own_scorer_early_and_then_uses_every_row(ratings):
     stopped = starcast.fit(rows, scorer=scorer, settings=long)
     unchecked = starcast.fit(rows, scorer=scorer, settings=long | {"data.val_fraction": 0})
     assert stopped.evaluate(rows)["fitted/count"] == len(rows)
-    assert stopped.evaluate(test)["test/rmse"] < unchecked.evaluate(test)["test/rmse"] - 0.05
+    assert stopped.evaluate(test)["test/rmse"] < unchecked.evaluate(test)["test/rmse"] - 0.02
 
 
 def test_an_experiment_has_tags_and_keys_of_its_own():

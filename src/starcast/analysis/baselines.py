@@ -50,10 +50,10 @@ def penalty_curve(dataset: Dataset) -> pd.Series:
 
 
 def ladder(dataset: Dataset, penalty: float) -> tuple[dict[str, np.ndarray], pd.Series]:
-    """Each rung's test predictions, unclipped; and the genre coefficients of the last one."""
+    """Each model's test predictions, unclipped; and the genre coefficients of the last one."""
     train, test, items = dataset.train, dataset.test, dataset.items
     fitter = EffectFitter(train, dataset.user_rows, items)
-    rungs = {"mean": fitter.nothing.predict(test)}
+    models = {"mean": fitter.nothing.predict(test)}
     genres = np.zeros(0)
     for name, effects in (
         ("item+user", fitter.item_and_user(0)),
@@ -61,20 +61,20 @@ def ladder(dataset: Dataset, penalty: float) -> tuple[dict[str, np.ndarray], pd.
     ):
         plain = name == "item+user"
         if plain:
-            rungs["item"] = fitter.nothing.plus(effects.item).predict(test)
-        rungs[name] = effects.predict(test)
+            models["item"] = fitter.nothing.plus(effects.item).predict(test)
+        models[name] = effects.predict(test)
         if plain and train.time is not None and test.time is not None:
             known = ~np.isnan(test.time)
             day = calendar(np.where(known, test.time, train.time[0]))[1]
-            rungs[f"{name}+day"] = rungs[name] + fitter.day(effects)[day - 1] * known
+            models[f"{name}+day"] = models[name] + fitter.day(effects)[day - 1] * known
         if len(items.years) > 1:
             name, effects = f"{name}+year", effects.plus(fitter.year(effects))
             if plain or not items.genre_names:
-                rungs[name] = effects.predict(test)
+                models[name] = effects.predict(test)
         if items.genre_names:
             genres = fitter.genres(effects)
-            rungs[f"{name}+genre"] = effects.plus(items.genres @ genres).predict(test)
-    return rungs, pd.Series(genres, items.genre_names)
+            models[f"{name}+genre"] = effects.plus(items.genres @ genres).predict(test)
+    return models, pd.Series(genres, items.genre_names)
 
 
 def _run_predictions(folder: Path, dataset: Dataset) -> np.ndarray:
@@ -128,8 +128,8 @@ def baselines(settings: Settings) -> Analysis:
     if penalty is None:
         assert curve is not None
         penalty, how = float(curve.idxmin()), "chosen on the validation rows"
-    rungs, genres = ladder(whole, penalty)
-    scores = [(name, *errors(p, dataset.test)) for name, p in (*rungs.items(), *more.items())]
+    models, genres = ladder(whole, penalty)
+    scores = [(name, *errors(p, dataset.test)) for name, p in (*models.items(), *more.items())]
     table = pd.DataFrame(scores, columns=["model", "rmse", "mae"])
     outputs = {
         "baselines.csv": table,

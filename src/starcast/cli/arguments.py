@@ -54,7 +54,7 @@ def build_parser() -> ArgumentParser:
     add("--ratings", type=Path, metavar="FILE", help="a new user's ratings, by item or by title")
     add = recommend.add_argument
     add("-n", type=int, default=10, help="items for each user (10)")
-    add("--by", choices=["watch", "rating"], default="watch", help="watch: would watch and like")
+    add("--by", choices=["watch", "rating"], default="watch", help="watch: weighted by exposure")
     add(
         "--genre", action="append", default=[], help="only this genre; repeat it for any of several"
     )

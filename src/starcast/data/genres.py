@@ -1,4 +1,4 @@
-"""Csr of genres, however they are spelled."""
+"""Lists of genres, however they are spelled."""
 
 import re
 from collections import Counter

@@ -24,7 +24,7 @@ from starcast.threads import parallel_map, spans, workers
 CELLS = {"cpu": 1 << 21, "cuda": 1 << 27}  # keys held at once
 GROUP = 16  # items whose keys are first judged together, by their maximum
 TRIED_KEYS = 48
-LEAST_EXPOSURE = 1e-9  # below it, "would like" alone decides
+LEAST_EXPOSURE = 1e-9  # below it, the chance of liking alone decides
 
 
 class Exclusion(NamedTuple):

@@ -79,9 +79,9 @@ class WindowBias(nn.Module):
     @classmethod
     def of_length(cls, seconds: float, device: torch.device) -> "WindowBias":
         """It has no windows yet."""
-        mood = cls(0).to(device)
-        mood.seconds.fill_(seconds)
-        return mood
+        bias = cls(0).to(device)
+        bias.seconds.fill_(seconds)
+        return bias
 
     def key(self, user: Tensor, time: Tensor) -> Tensor:
         window = (time / self.seconds).floor().nan_to_num(2**31).clamp(1 - 2**31, 2**31)

@@ -152,7 +152,7 @@ def _crown(trial: Settings, row: pd.Series, dataset: Dataset, config: DictConfig
     if before and _chosen(before) != _chosen(after):
         remove(folder / "checkpoints", CHECKPOINT_FILES)  # of the winner before more trials ran
         remove(folder / "winner", BOARD_FILES)
-    remove(folder / "winner" / "validation", BOARD_FILES)
+    remove(folder / "validation" / "winner", BOARD_FILES)
     log.info(
         f"Refitting trial {number}. To do so again: starcast train from={shlex.quote(str(path))}"
     )

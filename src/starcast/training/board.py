@@ -43,11 +43,10 @@ class BoardLog(Callback):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         module, done = self.module, trainer.current_epoch + 1
         objective = module.settings.sweep.objective
-        shown = objective if objective in module.latest else "train/rmse"
         with module.stopwatch.timing("log"):
             for writer in writers(trainer.loggers) if trainer.is_global_zero else ():
-                if shown in module.latest:
-                    writer.add_scalar(f"Progress/{shown}", module.latest[shown], done)
+                if objective in module.latest:
+                    writer.add_scalar(f"Progress/{objective}", module.latest[objective], done)
                 if self.parameters:
                     self._log_parameters(writer, done)
 

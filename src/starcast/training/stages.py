@@ -70,7 +70,7 @@ def fit_stages(
     metrics: dict[str, Any] = {}
     validation, plans = None, {}
 
-    def plan(stage: str) -> Plan:
+    def plan(stage: str, logs: Logs = logs) -> Plan:
         with timing("log"):
             loggers = replace(logs, stage=stage).loggers(settings)
         return Plan(loggers, callbacks=logs.folder / "checkpoints" / stage)
@@ -87,7 +87,8 @@ def fit_stages(
     if settings.folds and not winner:
         metrics |= validate(settings, fold_datasets(settings, dataset), place, plan("first_fold"))
     elif winner and not winner.settings.folds:  # a trial keeps no model, and only a few metrics
-        validation = measure(fit(winner.settings, dataset, place, plan("validation")), dataset)
+        apart = plan("winner", replace(logs, board="validation"))
+        validation = measure(fit(winner.settings, dataset, place, apart), dataset)
     metrics |= winner.metrics if winner else {}
 
     for stage, data in stage_datasets(settings, dataset, winner is not None).items():
