@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from hydra._internal.callbacks import Callbacks
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobRuntime, run_job
 from hydra.types import HydraContext, RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, read_write
 
 from hydra_plugins.starcast_sweeper import StarcastSweeper
 from starcast.errors import require
@@ -92,12 +94,15 @@ def _start(
     if claims:
         _require_free(config, folder, several, key)
     require(not folder.is_file(), f"out={folder} is a file")
-    fixed = [f"{key}={quoted(str(folder))}", f"hydra.mode={'MULTIRUN' if several else 'RUN'}"]
     made = [own for own in (folder, *folder.parents) if not own.exists()]
     try:
         if several:
+            fixed = [f"{key}={quoted(str(folder))}", "hydra.mode=MULTIRUN"]
             return _results(hydra.multirun(name, task, [*flags.overrides, *fixed]))
-        config = hydra.compose_config(name, [*flags.overrides, *fixed], RunMode.RUN, True)
+        parsed = OverridesParser.create().parse_overrides(flags.overrides)
+        ConfigLoaderImpl.validate_sweep_overrides_legal(parsed, RunMode.RUN, from_shell=True)
+        with read_write(config.hydra):  # which is quicker than composing again
+            config.hydra.run.dir, config.hydra.mode = str(folder).replace("${", r"\${"), RunMode.RUN
         context = HydraContext(hydra.config_loader, callbacks := Callbacks(config))
         callbacks.on_run_start(config=config, config_name=name)
         job = run_job(task, config, key, None, context)

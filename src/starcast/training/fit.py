@@ -101,7 +101,7 @@ def fit(settings: Settings, dataset: Dataset, place: Place, plan: Plan = Plan())
                 build_callbacks(settings, plan.callbacks, validated) if plan.callbacks else []
             )
             curves = bool(plan.loggers or callbacks or settings.solver.arguments.get("scheduler"))
-            module = SolverModule(settings, place.stopwatch, plan.keep_best, plan.epochs, curves)
+            module = SolverModule(settings, place.stopwatch, plan.keep_best, plan.epochs, curves, bool(callbacks))
             keeper = Checkpoints(plan.checkpoints, module, plan.final_is_best)
             callbacks += [keeper] * plan.keep_best + _callbacks(module, plan)
             trainer = _trainer(module, place, plan, callbacks, root, bool(len(dataset.val)))

@@ -33,7 +33,9 @@ class SolverModule(LightningModule):
     """The ratings already lie on the device, so a training "batch" is only the number of a step.
 
     Unless `validating`, the solver sees no validation row. `last_epoch` cuts its schedule short.
-    Without `curves`, only the last epoch is measured and nothing is logged.
+    Without `curves`, only the last epoch is measured and nothing is logged. Unless callbacks may
+    have `watched` them, metrics go straight to the loggers: `self.log` takes 5 ms an epoch, which
+    is as long as a pass over 100,000 ratings.
     """
 
     model: RatingModel
@@ -46,10 +48,11 @@ class SolverModule(LightningModule):
         validating: bool = True,
         last_epoch: int | None = None,
         curves: bool = True,
+        watched: bool = True,
     ) -> None:
         super().__init__()
         self.settings, self.stopwatch, self.curves = settings, stopwatch, curves
-        self._validating, self._last_epoch = validating, last_epoch
+        self._validating, self._last_epoch, self._watched = validating, last_epoch, watched
         self.automatic_optimization = not settings.solver.kind.fused()
         self.latest: dict[str, float] = {}
         self._between_epochs = ExitStack()
@@ -129,19 +132,20 @@ class SolverModule(LightningModule):
         with self.stopwatch.timing("validation"), self._workers():
             found = with_objective(objective, self.model, self.dataset, metrics)
         self.latest |= found
-        if self.curves:
-            with self.stopwatch.timing(
-                "log"
-            ):  # for callbacks now; loggers get the epoch's whole row
+        if self._watched:  # loggers get the epoch's whole row later
+            with self.stopwatch.timing("log"):
                 self.log_dict(found, logger=False, batch_size=1)
 
     def on_train_epoch_end(self) -> None:
         self.solver.observe(self.latest)
-        self._between_epochs.enter_context(
-            self.stopwatch.timing("log")
-        )  # Lightning flushes its loggers
-        if self.curves:
+        # Until the next epoch starts, since Lightning flushes its loggers in between.
+        self._between_epochs.enter_context(self.stopwatch.timing("log"))
+        if self._watched:
             self.log_dict(self.latest | {"step": float(self.current_epoch + 1)}, batch_size=1)
+            return
+        for logger in self.loggers:
+            logger.log_metrics(self.latest, self.current_epoch + 1)
+            logger.save()
 
     def on_train_end(self) -> None:
         self._between_epochs.close()
