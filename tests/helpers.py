@@ -1,5 +1,7 @@
 """Synthetic data, and short ways to train on it."""
 
+import multiprocessing.forkserver
+import os
 import signal
 from pathlib import Path
 
@@ -60,7 +62,8 @@ def planted(users=300, items=200, density=0.3, rank=2, item_spread=0.15, timed=F
 FILES = ["data=file", "data.path=ratings.csv", "data.items=items.csv", "data.users=users.csv"]
 
 
-OWN = ["--config-dir", str(Path(__file__).with_name("own"))]
+TESTS = Path(__file__).parent
+OWN = ["--config-dir", str(TESTS / "own")]
 
 
 def train(*overrides):
@@ -154,3 +157,29 @@ def onnx_outputs(folder, frame):
     session = onnxruntime.InferenceSession(f"{folder}/model.onnx")
     assert len(session.run(None, {side: index[:1] for side, index in inputs.items()})[0]) == 1
     return np.column_stack(session.run(None, inputs))
+
+
+# A command is forked from a process that has imported some libraries, but nothing of ours.
+FORKS = multiprocessing.get_context("forkserver")
+LIBRARIES = ["lightning.pytorch", "torch._dynamo", "numba", "pandas", "matplotlib.figure", "optuna"]
+FORKS.set_forkserver_preload(LIBRARIES)
+multiprocessing.forkserver.set_forkserver_preload = lambda _: None  # Starcast would add itself
+
+
+def forked(words, **variables):
+    """Start `starcast WORDS` in a process of its own, with its output in PID.log."""
+    start = (
+        f"import os, runpy, sys; os.environ.update({dict(os.environ) | variables!r}); "
+        f"sys.argv = {['starcast', *map(str, words)]!r}; sys.path.remove({str(TESTS)!r}); "
+        "log = os.open(f'{os.getpid()}.log', os.O_WRONLY | os.O_CREAT | os.O_APPEND); "
+        "os.dup2(log, 1); os.dup2(log, 2); runpy.run_module('starcast', None, '__main__')"
+    )
+    (process := FORKS.Process(target=exec, args=(start, {}))).start()
+    return process
+
+
+def ended(process, seconds=240):
+    """The exit code and the output of a forked command."""
+    process.join(seconds)
+    process.kill()
+    return process.exitcode, Path(f"{process.pid}.log").read_text()

@@ -32,7 +32,9 @@ CASES = {
 }
 # Forking from a process that has done the imports puts the kills inside the work.
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["starcast.entry", "starcast.training.stages", "numba"])
+CONTEXT.set_forkserver_preload(
+    ["starcast.entry", "starcast.training.stages", "torch._dynamo", "numba"]
+)
 
 
 def _train(case: str, out: Path) -> None:

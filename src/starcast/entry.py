@@ -1,6 +1,5 @@
 """Where Hydra starts a command, for the command line and for Python alike."""
 
-import os
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -24,6 +23,7 @@ from hydra_plugins.starcast_sweeper import StarcastSweeper
 from starcast.errors import require
 from starcast.folders import CONFIG, MULTIRUN, SWEEP
 from starcast.training.claiming import require_unused
+from starcast.training.cluster import launch
 from starcast.training.config import ROOT, config_loader, explained, prepared, quoted
 from starcast.training.job import enter_job, result_of
 from starcast.training.schema import plain_config, typed
@@ -122,7 +122,7 @@ def _require_free(config: DictConfig, folder: Path, several: bool, key: str) -> 
     require(not several or out == folder, f"give either out= or {key}, not both")
     require(not several or not config.ckpt_path, "ckpt_path= continues one run, not a sweep")
     ours = config.hydra.sweeper._target_.endswith(StarcastSweeper.__name__)
-    if not int(os.environ.get("RANK") or os.environ.get("SLURM_PROCID") or 0):
+    if not launch().rank:
         require_unused(out, config.resume, CONFIG if not several else SWEEP if ours else MULTIRUN)
 
 

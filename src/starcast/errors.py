@@ -9,6 +9,14 @@ class DivergenceError(StarcastError):
     """Training ran away. A sweep records this apart from other failures."""
 
 
+class Lost(StarcastError):
+    """A process of the run has died. The run can be resumed."""
+
+
+class OutOfMemory(StarcastError):
+    """The GPU was too small, or too full. A resumed sweep tries such a trial again."""
+
+
 def require(condition: object, message: str) -> None:
     """Raise `StarcastError(message)` unless `condition` holds."""
     if not condition:

@@ -1,6 +1,7 @@
 """Writing files and folders so that they are never seen half-written."""
 
 import json
+import os
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator
@@ -66,6 +67,12 @@ def remove_drafts(folder: Path) -> None:
     """For a folder that no other process is writing to."""
     for draft in list(folder.rglob(f"{_PARTIAL}????????")):
         _discard(draft)
+
+
+def cache_folder() -> Path:
+    import pooch
+
+    return Path(os.environ.get("STARCAST_CACHE") or pooch.os_cache("starcast"))
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -54,8 +54,8 @@ def parallel_map(function: Callable[[Piece], Result], pieces: Iterable[Piece]) -
 
 
 def pieces(values: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    """Parts of a long vector whose temporaries stay in the CPU's cache; on a GPU, the whole."""
-    return (values,) if values.is_cuda else values.split(1 << 17)
+    """Parts of a long vector whose temporaries stay in the CPU's cache; or that fill a GPU."""
+    return values.split(1 << (22 if values.is_cuda else 17))
 
 
 def spans(count: int, size: int) -> list[slice]:

@@ -3,9 +3,7 @@
 Synthetic files stand in for the user's own and for MovieLens.
 """
 
-import multiprocessing
 import re
-import runpy
 import shlex
 import shutil
 import subprocess
@@ -15,15 +13,12 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import FILES, planted, train
+from helpers import FILES, ended, forked, planted, train
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TUTORIAL = ROOT / "docs/tutorial.md"
 NEEDS_HARDWARE = re.compile(r"devices=4|slurm|gpu|torchrun")
-# A command is forked from a process that has imported some libraries, but nothing of ours.
-FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["lightning.pytorch", "torch._dynamo", "numba", "pandas"])
 
 
 def examples(pattern):
@@ -104,16 +99,11 @@ def test_shell(prepared, page, lines):
         for word in words if words[1] == "train" and "resume=true" not in words else ():
             if word.startswith("out=") and Path(word[4:], "config.yaml").exists():
                 shutil.rmtree(word[4:])  # the lines of a block are alternatives
-        assert run(words) == 0, line
+        code, output = run(words)
+        assert code == 0, f"{line}\n{output}"
 
 
 def run(words):
     if any("hydra/launcher" in word for word in words):  # their workers outlive a forked process
-        return subprocess.run([sys.executable, "-m", *words]).returncode
-    with pytest.MonkeyPatch.context() as patch:  # the new process takes these over
-        patch.setattr(sys, "argv", words)
-        patch.setattr(sys, "path", [path for path in sys.path if path != str(ROOT / "tests")])
-        process = FORKS.Process(target=runpy.run_module, args=("starcast", None, "__main__"))
-        process.start()
-    process.join()
-    return process.exitcode
+        return subprocess.run([sys.executable, "-m", *words]).returncode, ""
+    return ended(forked(words[1:]))

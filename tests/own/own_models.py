@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import lightning
 import torch
 from hydra.experimental.callback import Callback
 from torch import nn
@@ -82,3 +83,16 @@ class Record(Callback):
         folder = job_return.hydra_cfg.hydra.runtime.output_dir
         with Path(config.hydra.runtime.cwd, "jobs.txt").open("a") as file:
             print(json.dumps([folder, job_return.status.name]), file=file)
+
+
+class Counting(lightning.Callback):
+    """Writes down what this process holds, and the collectives of its first step."""
+
+    def on_train_batch_start(self, trainer, module, batch, index):
+        self.before = torch.distributed.group.WORLD._get_sequence_number_for_group()
+
+    def on_train_batch_end(self, trainer, module, outputs, batch, index):
+        made = torch.distributed.group.WORLD._get_sequence_number_for_group() - self.before
+        found = {"ratings": module.solver.problem.train.size, "collectives": made}
+        if not index:
+            Path(f"{trainer.global_rank}.json").write_text(json.dumps(found))

@@ -10,8 +10,8 @@ from scipy import stats
 
 import starcast
 from starcast import kernels
+from starcast.kernels import cpu_gibbs
 from starcast.kernels.interface import Draw, Groups
-from starcast.solvers.base import World
 from starcast.solvers.gibbs.average import truncate
 from starcast.solvers.gibbs.cutpoints import Cutpoints
 from starcast.solvers.gibbs.draws import Draws, truncated_normal
@@ -19,6 +19,7 @@ from starcast.solvers.gibbs.features import Design
 from starcast.solvers.gibbs.layout import Layout
 from starcast.solvers.gibbs.priors import LinearPrior, NoisePrior
 from starcast.solvers.gibbs.side import RELAXATION
+from starcast.world import World
 
 
 @pytest.fixture
@@ -77,10 +78,10 @@ def test_the_whole_chain_matches_the_closed_form_for_biases():
 def test_user_cutpoints_follow_their_posterior_by_quadrature(draws):
     users, level = 4000, torch.tensor([0, 1, 1, 1, 1, 2, 2], dtype=torch.int32)
     score, weight = torch.tensor([-1, -0.8, 0, 0.3, 0.9, 0.2, 1.5]), torch.full((7,), 2.0)
-    layout = Layout(torch.full((users,), 7), level.repeat(users), 7, World())
+    layout = Layout(torch.full((users,), 7), cpu_gibbs, World())
     cutpoints = Cutpoints(torch.tensor([-0.3, 0.3]), level.repeat(users), layout, True, draws)
     for _ in range(40):
-        random = cutpoints.noise(7 * users, draws)
+        random = cutpoints.noise(layout, draws)
         for shard in layout.shards:
             rows = shard.rows.stop - shard.rows.start
             cutpoints.draw_errors(shard, score.repeat(rows), weight.repeat(rows), random)

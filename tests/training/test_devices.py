@@ -1,14 +1,8 @@
-import json
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import FILES, SHORT, assert_identical, events, parameters, planted, solver_for, train
-from lightning.fabric.plugins.environments.lightning import find_free_network_port
+from helpers import FILES, SHORT, planted, solver_for, train
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import starcast
@@ -16,50 +10,6 @@ from starcast import StarcastError
 from starcast.solvers.sgd import Sgd
 
 needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-CPU_PAIR = ["trainer.accelerator=cpu", "trainer.devices=2", "trainer.progress=false"]
-
-
-def assert_counted_once_and_written_once(folder, single, trial=""):
-    metrics = json.loads((folder / "metrics.json").read_text())
-    assert (metrics["world_size"], single.metrics["world_size"]) == (2, 1)
-    for name in ("test/count", "test/rmse", "val/rmse"):
-        assert metrics[name] == pytest.approx(single.metrics[name], abs=1e-4)
-    for path in [folder, *folder.glob("[0-9]")]:
-        assert len({file.name.split(".")[-2] for file in path.glob("*/events.*")}) == 1
-    curves = (
-        [e.value for e in events(f / trial).Scalars("val/rmse")] for f in (folder, single.folder)
-    )
-    np.testing.assert_allclose(*curves, atol=1e-4)
-
-
-def test_two_processes_sample_the_single_process_chain_and_a_multirun_runs_once():
-    planted(timed=True)
-    overrides = [*FILES, *SHORT["gibbs"], "refit=train+val"]
-    command = [sys.executable, "-m", "starcast", "train", "-m", *overrides, *CPU_PAIR]
-    done = subprocess.run([*command, "seed=0,1", "out=sweep"], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert (done.stdout.count("Ratings:"), done.stdout.count("Trial ")) == (1, 2)
-    single = train("-m", *overrides, "seed=0,1")
-    assert_identical("sweep", single)
-    assert_counted_once_and_written_once(Path("sweep"), single, "1")
-
-
-def test_ddp_under_torchrun_equals_one_process():
-    planted()
-    overrides = [*FILES, *SHORT["autograd"]]
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    launcher += ["--master-addr=127.0.0.1", f"--master-port={find_free_network_port()}"]
-    command = [*launcher, "-m", "starcast", "train", *overrides, *CPU_PAIR, "out=pair"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    single = train(*overrides)
-    torch.testing.assert_close(parameters("pair"), parameters(single), atol=2e-3, rtol=0)
-    assert_counted_once_and_written_once(Path("pair"), single)
-
-
-def test_an_error_in_the_processes_reaches_the_caller():
-    with pytest.raises(StarcastError, match="diverged"):
-        train("solver=autograd", "solver.lr=5000", *CPU_PAIR)
 
 
 def test_asking_for_a_gpu_that_is_not_there(monkeypatch):

@@ -84,4 +84,7 @@ def build_parser() -> ArgumentParser:
     add("--format", choices=["model", "onnx", "parquet"], default="model")
     add("--with-history", action="store_true", help="include who rated what, and when")
     add("--items-only", action="store_true", help="leave out every user; anyone can be folded in")
+
+    summary = "check this machine's devices and kernels, and time them"
+    commands.add_parser("doctor", help=summary, description=summary)
     return parser

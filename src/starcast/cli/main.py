@@ -40,7 +40,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     # So that drafts are removed, and a run says how to continue.
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        module = import_module(f"starcast.cli.{'training' if hydra else 'using'}")
+        home = "training" if hydra else "doctor" if arguments.command == "doctor" else "using"
+        module = import_module(f"starcast.cli.{home}")
         getattr(module, arguments.command)(arguments)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from starcast.data.arrays import gather, tally
+from starcast.data.arrays import gather
 from starcast.data.columns import Dialect
 from starcast.data.features import ItemFeatures, UserFeatures
 from starcast.data.genres import genre_key
@@ -38,7 +38,7 @@ class Catalogue:
     def of(
         cls,
         ids: tuple[pa.Array, pa.Array],
-        train: Ratings,
+        counts: tuple[np.ndarray, np.ndarray],
         users: UserFeatures,
         items: ItemFeatures,
         dialect: Dialect,
@@ -51,8 +51,8 @@ class Catalogue:
             pa.ListArray.from_arrays(np.append(0, genres.sum(1).cumsum()), names),
         ]
         return cls(
-            pa.table([ids[0], tally(train.user, len(ids[0]))], schema=USERS),
-            pa.table([ids[1], tally(train.item, len(ids[1])), *described], schema=ITEMS),
+            pa.table([ids[0], counts[0][:-1]], schema=USERS),
+            pa.table([ids[1], counts[1][:-1], *described], schema=ITEMS),
             items.years,
             items.genre_names,
             dialect,

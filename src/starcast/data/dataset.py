@@ -3,15 +3,18 @@
 import zlib
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
 
+from starcast.data.arrays import tally
 from starcast.data.catalogue import Catalogue
 from starcast.data.columns import Dialect
 from starcast.data.features import ItemFeatures, UserFeatures
 from starcast.data.ratings import Ratings
 from starcast.data.scale import Scale
+from starcast.world import Values, World
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,8 @@ class Dataset:
 
     Index `len(user_ids)` stands for any unknown user, and likewise for items. Features, and
     every table of a model, have a last row for it.
+
+    In a `world` of several processes, `train` is this one's share. All else is the same in each.
     """
 
     train: Ratings
@@ -36,6 +41,38 @@ class Dataset:
     repeated: int  # ratings dropped because their pair was rated again
     dialect: Dialect
     notes: tuple[str, ...] = ()
+    world: World = World()
+
+    def __post_init__(self) -> None:
+        if self.world.size > 1:  # now, since later only the first process may ask
+            _ = self.span, self.catalogue, self.fingerprint
+
+    @cached_property
+    def span(self) -> tuple[slice, int]:
+        """Where `train` lies among all the training ratings, and their number."""
+        return self.world.span(len(self.train))
+
+    @property
+    def train_size(self) -> int:
+        return self.span[1]
+
+    def own_rows(self, rows: Values) -> Values:
+        """Of these positions among all the training ratings, those in `train`, counted there."""
+        own = self.span[0]
+        if self.world.size == 1:
+            return rows
+        return rows[(rows >= own.start) & (rows < own.stop)] - own.start
+
+    def share(self, world: World) -> "Dataset":
+        """What a process holds of it."""
+        if world == self.world:
+            return self
+        return replace(self, train=self.train[world.share(len(self.train))], world=world)
+
+    def followed_by(self, more: Ratings) -> Ratings:
+        """This process's share, once these rows have been added to the training ratings."""
+        last = self.world.rank + 1 == self.world.size
+        return (self.train + more[: None if last else 0]).map(self.world.reshared)
 
     @property
     def user_rows(self) -> int:
@@ -48,28 +85,38 @@ class Dataset:
     @cached_property
     def catalogue(self) -> Catalogue:
         ids = self.user_ids, self.item_ids
-        return Catalogue.of(ids, self.train, self.users, self.items, self.dialect)
+        sides = (self.train.user, self.user_rows), (self.train.item, self.item_rows)
+        users, items = (self.world.total(tally(*side)) for side in sides)
+        return Catalogue.of(ids, (users, items), self.users, self.items, self.dialect)
 
     @cached_property
     def fingerprint(self) -> str:
         """A checksum of all that training reads. Test rows are not part of it."""
-        parts = [*vars(self.train).values(), *vars(self.val).values(), self.items.year]
-        parts += [self.items.genres, *self.users.blocks]
-        total = zlib.crc32(str(self.scale).encode())
-        for part in parts:
-            if part is not None:
-                total = zlib.crc32(np.ascontiguousarray(part).data, total)
+
+        def added(total: int, part: np.ndarray | None) -> int:
+            return total if part is None else zlib.crc32(np.ascontiguousarray(part).data, total)
+
+        total, world = zlib.crc32(str(self.scale).encode()), self.world
+        for column, rank in product(vars(self.train).values(), range(world.size)):
+            total = world.each(added(total, column if rank == world.rank else None))[rank]
+        for part in [
+            *vars(self.val).values(),
+            self.items.year,
+            self.items.genres,
+            *self.users.blocks,
+        ]:
+            total = added(total, part)
         for ids in (self.user_ids, self.item_ids):
             total = zlib.crc32("\n".join(ids.to_pylist()).encode(), total)
-        return f"{len(self.train)}-{total:08x}"
+        return f"{self.train_size}-{total:08x}"
 
     def merged(self) -> "Dataset":
         """With the validation rows moved into training."""
-        return replace(self, train=self.train + self.val, val=self.val[:0])
+        return replace(self, train=self.followed_by(self.val), val=self.val[:0])
 
     def summary(self) -> str:
         """What was read, in a few lines."""
-        sizes = f"{len(self.train):,} train, {len(self.val):,} val, {len(self.test):,} test"
+        sizes = f"{self.train_size:,} train, {len(self.val):,} val, {len(self.test):,} test"
         ids = f"{len(self.user_ids):,} users, {len(self.item_ids):,} items"
         return "\n".join([*self.notes, f"Ratings: {sizes}; {ids}; scale {self.scale}"])
 
@@ -83,6 +130,7 @@ class Dataset:
             self,
             train=folded.latest(),
             val=self.val[:0],
+            world=World(),
             user_ids=self.user_ids[: users - 1],
             item_ids=self.item_ids[: items - 1],
             users=UserFeatures([block[:users] for block in self.users.blocks]),

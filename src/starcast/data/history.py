@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from starcast.data.arrays import packed
 from starcast.data.dataset import Dataset
 from starcast.data.values import index_of
+from starcast.world import Route, owners_by_count
 
 
 @dataclass(frozen=True)
@@ -80,11 +81,15 @@ class History:
 
     @classmethod
     def of(cls, dataset: Dataset) -> "History":
+        """Among several processes, only the first gets the fitted items."""
         held, strangers = dataset.val + dataset.test + dataset.seen, pc.unique(dataset.strangers)
         user, rows = held.user.copy(), dataset.user_rows + len(strangers)
         unknown = user == len(dataset.user_ids)
         user[unknown] = dataset.user_rows + index_of(dataset.strangers, strangers)
-        fitted = Csr.of(dataset.train.user, dataset.train.item, rows)
+        world, train, counts = dataset.world, dataset.train, dataset.catalogue.row_counts[0]
+        route = Route(world, owners_by_count(counts, world), train.user)
+        members = world.at_first(Csr.of(route(train.user), route(train.item), rows).members)
+        fitted = Csr(np.pad(counts, (1, len(strangers))).cumsum(), members)
         return cls(fitted, Csr.of(user, held.item, rows), strangers)
 
     def rows(self, ids: pa.Array, user: np.ndarray) -> np.ndarray:

@@ -1,88 +1,106 @@
 """From `data.*` settings to a split, indexed data set."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from starcast.data import demo, movielens, splits
-from starcast.data.columns import Dialect
 from starcast.data.dataset import Dataset
 from starcast.data.features import item_features, user_features
 from starcast.data.joining import Joined, join
+from starcast.data.parts import RESCALE, Parts, rated_rows
 from starcast.data.ratings import Ratings
-from starcast.data.reading import Source, table_of
+from starcast.data.reading import File, Source, parts_of, table_of
 from starcast.data.rows import RawRows
-from starcast.data.scale import Scale, implausible, infer_scale, stated_scale, unrated_code
+from starcast.data.scale import stated_scale
 from starcast.data.settings import DataSettings
 from starcast.data.table import Table
-from starcast.data.times import NO_TIME
 from starcast.data.values import distinct_ids
 from starcast.errors import require
+from starcast.world import World
 
-_RESCALE = "; correct it, list it in data.missing=[...], or set data.scale=[low,high,step]"
+# By role: "ratings", "test", "items" or "users".
+Sources: TypeAlias = Mapping[str, Source | File | Table | None]
 
 
-def load_dataset(settings: DataSettings, index_test_ids: bool = False) -> Dataset:
+def load_dataset(
+    settings: DataSettings, index_test_ids: bool = False, world: World = World()
+) -> Dataset:
     """Read, check, index and split the data that `settings` names."""
-    return build_dataset(read_tables(settings), settings, index_test_ids)
+    return build_dataset(named_sources(settings), settings, index_test_ids, world)
 
 
-def read_tables(settings: DataSettings) -> dict[str, Table]:
+def named_sources(settings: DataSettings) -> Sources:
     paths = {"test": settings.test_path, "items": settings.items, "users": settings.users}
+    sources: Sources
     if settings.name == "file":
         require(settings.path, "data=file needs data.path, the file of ratings")
-        tables, paths = {}, {"ratings": settings.path} | paths
+        sources = {"ratings": settings.path}
     elif settings.name == "demo":
         require(not settings.path, "data.path needs data=file, or a MovieLens name like data=ml-1m")
-        tables = demo.generate()
+        sources = demo.generate()
     else:
-        tables = movielens.read(settings)
-    return tables | read_sources({role: path or None for role, path in paths.items()}, settings)
+        sources = movielens.read(settings)
+    return {**sources, **{role: path for role, path in paths.items() if path}}
 
 
-def read_sources(sources: Mapping[str, Source | None], settings: DataSettings) -> dict[str, Table]:
-    """Tables by role: "ratings", "test", "items" or "users"."""
-    shapes = dict.fromkeys(("ratings", "test"), (3, settings.delimiter))
-    return {
-        role: table_of(source, *shapes.get(role, (2, None)), settings.encoding)
-        for role, source in sources.items()
-        if source is not None
-    }
+def _table(role: str, source: Source | File | Table, settings: DataSettings) -> Table:
+    shape = (3, settings.delimiter) if role in ("ratings", "test") else (2, None)
+    return source if isinstance(source, Table) else table_of(source, *shape, settings.encoding)
+
+
+def _read_parts(sources: Sources, settings: DataSettings, world: World) -> Parts:
+    """The tables of the other roles may lie in the same folder."""
+    source, files = sources["ratings"], parts_of(sources["ratings"])  # type: ignore[arg-type]
+    if files[0] is not source:
+        others = (own for own in sources.values() if isinstance(own, str | Path) and own != source)
+        taken = {Path(file).expanduser().resolve() for own in others for file in parts_of(own)}
+        files = [file for file in files if file.resolve() not in taken]
+    tables = [_table("ratings", file, settings) for file in files[world.share(len(files))]]
+    name = source.name if isinstance(source, Table) else source
+    name = "the DataFrame" if isinstance(name, pd.DataFrame) else name
+    return Parts(str(name), tables, settings, world)
 
 
 def build_dataset(
-    tables: dict[str, Table], settings: DataSettings, index_test_ids: bool = False
+    sources: Sources, settings: DataSettings, index_test_ids: bool = False, world: World = World()
 ) -> Dataset:
-    """Index and split the table "ratings", with optional "test", "items" and "users".
+    """Index and split the "ratings". The result does not depend on the number of processes.
 
     Ids found only in the test table stay unknown, unless its rows will be trained on in the end.
-    The ratings table is taken out of `tables`, so that its memory can be freed.
     """
-    raw = _rated_rows(tables.pop("ratings"), settings)
-    raw_test = _rated_rows(tables["test"], settings) if "test" in tables else None
-    sources = [raw, raw_test] if raw_test and index_test_ids else [raw]
-    scale = stated_scale(settings.scale) if settings.scale else _inferred_scale(raw)
-    dialect = raw.dialect(settings.missing)
+    tables = {
+        role: _table(role, source, settings)
+        for role, source in sources.items()
+        if source is not None and role != "ratings"
+    }
+    parts, raw_test = _read_parts(sources, settings, world), None
+    if "test" in tables:
+        raw_test = rated_rows(tables["test"], settings)
+        require(raw_test.keep.any(), f"{raw_test.table.name} holds no ratings")
+    scale = stated_scale(settings.scale) if settings.scale else parts.inferred_scale()
     (user_ids, user_table), (item_ids, item_table) = (
-        _vocabulary(sources, role, tables.get(f"{role}s"), dialect, settings)
+        _vocabulary(
+            parts, raw_test if index_test_ids else None, role, tables.get(f"{role}s"), settings
+        )
         for role in ("user", "item")
     )
-    ratings = _with_useful_times(raw, raw.require_on(scale, _RESCALE).indexed(user_ids, item_ids))
-    seen, strangers = raw.seen(user_ids, item_ids)
-    notes, unrated, count = [raw.describe()], len(raw.unrated), len(ratings)
-    del raw, sources
-    pa.default_memory_pool().release_unused()
+    ratings, seen, strangers = parts.indexed(scale, user_ids, item_ids)
+    notes, unrated, count = [parts.describe()], parts.unrated, len(ratings)
 
-    ratings = ratings.latest()
-    repeated = count - len(ratings)
+    ratings = ratings.latest(world)
+    repeated = sum(world.each(count - len(ratings)))
     if repeated:
         notes.append(f"Dropped {repeated:,} earlier ratings of pairs rated again")
 
     rng = np.random.default_rng(settings.seed)
     if raw_test:
-        test = raw_test.require_on(scale, _RESCALE).indexed(user_ids, item_ids)
+        test = raw_test.require_on(scale, RESCALE).indexed(user_ids, item_ids)
         raw_test.require_a_known_id(test, user_ids, item_ids)
         raw_test.require_in_order(user_ids, item_ids, scale)
         if test.time is not None and not (test.time > 0).any():
@@ -92,13 +110,16 @@ def build_dataset(
         seen, strangers = seen + also_seen, pa.concat_arrays([unknown, strangers, others])
         notes.append(raw_test.describe())
         unrated += len(raw_test.unrated)
-        if (shared := ratings.among(test)).any():
-            ratings, repeated = ratings[~shared], repeated + int(shared.sum())
-            notes.append(f"Left out of training {shared.sum():,} pairs that the test file holds")
-            require(len(ratings), f"every training pair is also in {raw_test.table.name}")
+        if count := sum(world.each(int((shared := ratings.among(test)).sum()))):
+            ratings, repeated = ratings[~shared], repeated + count
+            notes.append(f"Left out of training {count:,} pairs that the test file holds")
+            left = world.span(len(ratings))[1]
+            require(left, f"every training pair is also in {raw_test.table.name}")
     else:
-        ratings, test = _split(ratings, settings.test_fraction, settings, rng)
-    train, val = _split(ratings, settings.val_fraction, settings, rng)
+        ratings, test = _split(ratings, settings.test_fraction, settings, rng, world)
+    train, val = _split(ratings, settings.val_fraction, settings, rng, world)
+    del ratings
+    train = train.map(world.reshared)
 
     items, item_notes = item_features(item_table, item_ids)
     users, user_notes = user_features(user_table, user_ids)
@@ -115,58 +136,30 @@ def build_dataset(
         strangers,
         unrated,
         repeated,
-        dialect,
+        parts.dialect,
         (*notes, *item_notes, *user_notes),
+        world,
     )
 
 
-def _rated_rows(table: Table, settings: DataSettings) -> RawRows:
-    raw = RawRows(table, rated=True, chosen=asdict(settings.columns), missing=settings.missing)
-    require(raw.keep.any(), f"{table.name} holds no ratings")
-    return raw
-
-
-def _inferred_scale(raw: RawRows) -> Scale:
-    (values, counts), column = raw.distinct, raw.columns["rating"]
-    require(len(values) > 1, f"{raw.table.name}: every rating is {values[0]:g}; set data.scale")
-    scale = infer_scale(values, counts)
-    held = scale.holds(values)
-    if (code := unrated_code(values[held], counts[held])) is not None:
-        problem = (
-            f"is in {counts[values == code][0]:,} rows, and stands apart from the other ratings. "
-            f'If it means "not rated", set data.missing=[{code:g}]; if it is a rating, state '
-            "data.scale=[low,high,step]"
-        )
-        raw.table.refuse(raw.rating == code, column, problem)
-    if (least := implausible(scale, values)) is not None:
-        problem = "looks like an id, a count or a time; set data.columns.rating, or data.scale"
-        raw.table.refuse(raw.keep & (np.abs(raw.rating) >= least), column, problem)
-    return scale
-
-
 def _vocabulary(
-    sources: list[RawRows], role: str, table: Table | None, dialect: Dialect, settings: DataSettings
+    parts: Parts, test: RawRows | None, role: str, table: Table | None, settings: DataSettings
 ) -> tuple[pa.Array, Joined | None]:
     """The sorted ids that have a rating or a row in the side table, and that table."""
-    ids = distinct_ids(pa.concat_arrays([raw.ids(role) for raw in sources]))
+    ids = parts.ids(role)
+    ids = distinct_ids(pa.concat_arrays([ids, test.ids(role)])) if test else ids
     if table is None:
         return ids.sort(), None
-    joined = join(table, role, dialect.columns[role], ids, settings.partial_tables)
+    joined = join(table, role, parts.dialect.columns[role], ids, settings.partial_tables)
     return distinct_ids(pa.concat_arrays([ids, joined.ids])).sort(), joined
 
 
-def _with_useful_times(raw: RawRows, ratings: Ratings) -> Ratings:
-    """Times that are all missing or all equal say nothing, and are dropped."""
-    if raw.time is None or ratings.time is None:
-        return ratings
-    if not np.fmax.reduce(ratings.time) > np.fmin.reduce(ratings.time):
-        return replace(ratings, time=None)
-    raw.table.refuse(raw.keep & np.isnan(raw.time), raw.columns["time"], NO_TIME)
-    return ratings
-
-
 def _split(
-    ratings: Ratings, fraction: float, settings: DataSettings, rng: np.random.Generator
+    ratings: Ratings,
+    fraction: float,
+    settings: DataSettings,
+    rng: np.random.Generator,
+    world: World,
 ) -> tuple[Ratings, Ratings]:
     published = settings.name == "ml-100k" and settings.split in movielens.PUBLISHED_SPLITS
     require(
@@ -174,11 +167,11 @@ def _split(
         f"data.split must be random, time, last or (for ml-100k) u1..u5, ua, ub: {settings.split}",
     )
     if fraction == 0:
-        return ratings, ratings[:0]
+        return ratings, ratings[:0].map(np.copy)
     if settings.split == "time":
-        held = splits.by_time(ratings, fraction)
+        held = splits.by_time(ratings, fraction, world)
     elif settings.split == "last":
-        held = splits.last_per_user(ratings, settings.last_n, rng)
+        held = splits.last_per_user(ratings, settings.last_n, rng, world)
     else:
-        held = splits.at_random(ratings, fraction, rng)
-    return ratings[~held], ratings[held]
+        held = splits.at_random(ratings, fraction, rng, world)
+    return ratings[~held], ratings[held].map(world.joined)

@@ -1,6 +1,5 @@
 """GroupLens' MovieLens archives: fetching them, and their three layouts."""
 
-import os
 import zipfile
 import zlib
 from pathlib import Path
@@ -12,13 +11,14 @@ from starcast.data.reading import File, read_table
 from starcast.data.settings import DataSettings
 from starcast.data.table import Table
 from starcast.errors import StarcastError, require
+from starcast.files import cache_folder
 
 PUBLISHED_SPLITS = ("u1", "u2", "u3", "u4", "u5", "ua", "ub")
 _RATINGS = ("u.data", "ratings.dat", "ratings.csv")
 
 
-def read(settings: DataSettings) -> dict[str, Table]:
-    """The tables of one archive or folder: ratings, items and, if it has them, users and test."""
+def read(settings: DataSettings) -> dict[str, Table | File]:
+    """Of one archive or folder: the file of ratings, and tables of items, users and test."""
     folder = _folder(Path(settings.path).expanduser() if settings.path else download(settings))
     name = next(name for name in _RATINGS if (folder / name).exists())
     files = {"ratings": name, "items": name.replace("ratings", "movies"), "users": "users.dat"}
@@ -26,21 +26,21 @@ def read(settings: DataSettings) -> dict[str, Table]:
         files |= {"items": "u.item", "users": "u.user"}
         if settings.split in PUBLISHED_SPLITS:
             files |= {"ratings": f"{settings.split}.base", "test": f"{settings.split}.test"}
+    ratings = folder / files.pop("ratings")
     tables = {
         role: read_table(folder / file, 2)
         for role, file in files.items()
-        if role in ("ratings", "test") or (folder / file).exists()
+        if role == "test" or (folder / file).exists()
     }
     if name == "u.data" and "items" in tables:
         tables["items"] = _genres_by_name(tables["items"], read_table(folder / "u.genre", 2))
-    return tables
+    return {"ratings": ratings, **tables}
 
 
 def download(settings: DataSettings) -> Path:
     """The archive in the cache, fetched and checked if it is not there yet."""
     import pooch
 
-    cache = os.environ.get("STARCAST_CACHE") or pooch.os_cache("starcast")
     # The address is in the name, so that another address is never answered from the cache.
     name = f"{settings.name}-{zlib.crc32(str(settings.url).encode()):08x}.zip"
     fetch = pooch.HTTPDownloader(progressbar=True)
@@ -51,12 +51,15 @@ def download(settings: DataSettings) -> Path:
 
     try:
         return Path(
-            pooch.retrieve(settings.url, settings.sha256, name, cache, downloader=fetch_whole)
+            pooch.retrieve(
+                settings.url, settings.sha256, name, cache_folder(), downloader=fetch_whole
+            )
         )
     except (OSError, ValueError) as error:
         raise StarcastError(
             f"could not download {settings.url}: {str(error)[:300]}\n"
-            f"Get it another way, then add data.path=/path/to/{settings.name}.zip (or its folder)."
+            f"Get it another way, then add data.path=/path/to/{settings.name}.zip (or its folder), "
+            "or set data.url to a mirror."
         ) from error
 
 

@@ -1,10 +1,12 @@
 """Indexed ratings."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from starcast.data.arrays import packed
+from starcast.world import Route, World
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,29 @@ class Ratings:
             return self
         if other.time is None and self.time is not None:
             other = replace(other, time=np.full(len(other), np.nan))
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return Ratings(*(np.concatenate(pair) for pair in pairs if pair[0] is not None))
+        return Ratings.joining([self, other])
+
+    @classmethod
+    def joining(cls, parts: Sequence["Ratings"]) -> "Ratings":
+        """One after the other. The result has times if the first part has."""
+        if len(parts) == 1:
+            return parts[0]
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*(np.concatenate(own) for own in columns if own[0] is not None))
+
+    @classmethod
+    def empty(cls, timed: bool = False) -> "Ratings":
+        kinds = (np.int32, np.int32, np.float32, np.float64)[: 3 + timed]
+        return cls(*(np.zeros(0, kind) for kind in kinds))
+
+    def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "Ratings":
+        """With a function of each column in its place."""
+        return Ratings(*(function(own) for own in vars(self).values() if own is not None))
+
+    def by_user(self, world: World) -> Route:
+        """A way to bring each user's ratings together in one process."""
+        users = max(world.each(self.user.max(initial=0))) + 1 if world.size > 1 else 0
+        return Route(world, np.arange(users) % world.size, self.user)
 
     def pairs(self) -> np.ndarray:
         """One int64 for each distinct (user, item)."""
@@ -38,6 +61,8 @@ class Ratings:
 
     def among(self, other: "Ratings") -> np.ndarray:
         """Which of these pairs are also in `other`."""
+        if not (len(self) and len(other)):
+            return np.zeros(len(self), dtype=bool)
         own, theirs = self.pairs(), other.pairs()
         own.sort()
         theirs.sort()
@@ -45,19 +70,21 @@ class Ratings:
         both = few[many[np.searchsorted(many, few).clip(max=len(many) - 1)] == few]
         return self._within(both)
 
-    def latest(self) -> "Ratings":
+    def latest(self, world: World = World()) -> "Ratings":
         """Keep one rating a pair: the latest by time, then the last in the file."""
-        pairs = self.pairs()
+        pairs = self.by_user(world)(self.pairs())
         pairs.sort()
-        repeated = pairs[1:][pairs[1:] == pairs[:-1]]
+        repeated = world.joined(pairs[1:][pairs[1:] == pairs[:-1]])
         if not len(repeated):
             return self
         del pairs
-        rows = np.flatnonzero(self._within(repeated))
-        pairs = (again := self[rows]).pairs()
+        rows = np.flatnonzero(self._within(np.sort(repeated)))
+        route = self[rows].by_user(world)
+        pairs = (again := self[rows].map(route)).pairs()
         order = np.lexsort((pairs,) if again.time is None else (again.time, pairs))
-        keep = np.ones(len(self), dtype=bool)
-        keep[rows[order[:-1][np.diff(pairs[order]) == 0]]] = False
+        earlier, keep = np.zeros(len(again), dtype=bool), np.ones(len(self), dtype=bool)
+        earlier[order[:-1][np.diff(pairs[order]) == 0]] = True
+        keep[rows[route.back(earlier)]] = False
         return self[keep]
 
     def _within(self, pairs: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from starcast.data.layout import TextLayout, find_layout
-from starcast.data.table import Table, from_arrow, from_frame
+from starcast.data.table import Table, from_arrow, from_frame, stacked
 from starcast.errors import StarcastError, require
 from starcast.limits import MAX_LINE, MAX_ROWS, require_memory
 
@@ -39,6 +39,27 @@ def member_of(source: Source, name: str) -> zipfile.Path | None:
     return None
 
 
+def parts_of(source: Source | File) -> list[Any]:
+    """The files of a folder in the order of their numbers, or else the one source.
+
+    As in Spark and Arrow, a name that starts with a dot or an underscore is not a part.
+    """
+    folder = Path(source).expanduser() if isinstance(source, str | PathLike) else None
+    if not (folder and folder.is_dir()):
+        return [source]
+    files = [
+        file
+        for file in folder.rglob("*")
+        if file.is_file()
+        and file.stat().st_size
+        and not any(name[0] in "._" for name in file.relative_to(folder).parts)
+    ]
+    require(files, f"{folder} holds no files")
+    return sorted(
+        files, key=lambda file: (re.sub(r"\d+", lambda n: n[0].zfill(20), str(file)), file)
+    )
+
+
 def table_of(
     source: Source | File,
     min_columns: int,
@@ -51,7 +72,8 @@ def table_of(
         return read_table(source, min_columns, delimiter, encoding)
     known = isinstance(source, str | PathLike)
     require(known, f"expected a DataFrame or a path, not {type(source).__name__}")
-    return read_table(Path(source).expanduser(), min_columns, delimiter, encoding)
+    paths = parts_of(path := Path(source).expanduser())
+    return stacked(str(path), [read_table(own, min_columns, delimiter, encoding) for own in paths])
 
 
 def read_table(

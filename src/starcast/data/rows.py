@@ -13,7 +13,7 @@ from starcast.data.columns import Choice, Dialect, find, locate
 from starcast.data.ratings import Ratings
 from starcast.data.scale import Scale
 from starcast.data.table import Table
-from starcast.data.times import describe_times, read_times
+from starcast.data.times import describe_times, read_times, time_range
 from starcast.data.values import among, index_of, read_ratings, to_numbers
 from starcast.errors import StarcastError, require
 
@@ -140,10 +140,20 @@ class RawRows:
         columns = {role: header[n] if header else n + 1 for role, n in self.columns.items()}
         return Dialect(columns, len(self.table.columns), list(missing))
 
+    def found(self) -> tuple[str, str]:
+        """In words: the columns that were read, and those that were not."""
+        found = ", ".join(f"{role} = {self.table.label(n)}" for role, n in self.columns.items())
+        return found, self.table.unused(self.columns.values())
+
     def describe(self) -> str:
         """How the file was read."""
-        found = ", ".join(f"{role} = {self.table.label(n)}" for role, n in self.columns.items())
-        times = "" if self.time is None else f"; {describe_times(self.time)}"
-        skipped = f"; skipped {len(self.unrated):,} rows with no rating" * bool(len(self.unrated))
-        unused = self.table.unused(self.columns.values())
-        return f"Read {self.table.name}: {found}{times}{skipped}{unused}"
+        times = None if self.time is None else time_range(self.time)
+        return self.described(self.table.name, self.found(), times, len(self.unrated))
+
+    @staticmethod
+    def described(
+        name: str, found: tuple[str, str], times: tuple[float, float] | None, unrated: int
+    ) -> str:
+        span = f"; {describe_times(*times)}" if times else ""
+        skipped = f"; skipped {unrated:,} rows with no rating" * bool(unrated)
+        return f"Read {name}: {found[0]}{span}{skipped}{found[1]}"

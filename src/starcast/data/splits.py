@@ -1,66 +1,109 @@
-"""Ways to hold ratings out. Each returns a mask of the held-out rows."""
+"""Ways to hold ratings out. Each returns a mask of the held-out rows.
+
+`ratings` is this process's share. The rows that are held out do not depend on how they are shared.
+"""
 
 import numpy as np
 
-from starcast.data.arrays import gather, tally
+from starcast.data.arrays import tally
 from starcast.data.ratings import Ratings
 from starcast.errors import require
+from starcast.world import World
+
+PIECE = 1 << 18
 
 
-def at_random(ratings: Ratings, fraction: float, rng: np.random.Generator) -> np.ndarray:
+def at_random(
+    ratings: Ratings, fraction: float, rng: np.random.Generator, world: World = World()
+) -> np.ndarray:
     """A share of every rating value. Rows whose user or item would be unseen stay in."""
-    count = round(fraction * len(ratings))
-    picks = ((np.arange(count) + 0.5) * len(ratings) / max(count, 1)).astype(int)
-    return _of_seen_ids(ratings, _stratified(ratings, rng)[picks])
+    total = world.span(len(ratings))[1]
+    count, picked = round(fraction * total), np.zeros(0 if world.rank else total, dtype=bool)
+    if not world.rank:
+        picked[((np.arange(count) + 0.5) * total / max(count, 1)).astype(int)] = True
+    return _of_seen_ids(ratings, _dealt(ratings, picked, rng, world), world)
 
 
-def folds(ratings: Ratings, count: int, seed: int) -> list[np.ndarray]:
+def folds(ratings: Ratings, count: int, seed: int, world: World = World()) -> list[np.ndarray]:
     """Stratified folds. A row that alone shows its user or item is in none of them."""
-    order = _stratified(ratings, np.random.default_rng(seed))
-    masks = [_of_seen_ids(ratings, order[fold::count]) for fold in range(count)]
-    require(all(map(np.any, masks)), f"there are too few ratings for folds={count}")
+    total = world.span(len(ratings))[1]
+    numbers = np.arange(count, dtype=np.uint8 if count < 256 else np.int32)
+    labels = np.tile(numbers, 0 if world.rank else total // count + 1)[:total]
+    fold = _dealt(ratings, labels, np.random.default_rng(seed), world)
+    masks = [_of_seen_ids(ratings, fold == number, world) for number in numbers]
+    filled = np.any(world.each([mask.any() for mask in masks]), 0)
+    require(filled.all(), f"there are too few ratings for folds={count}")
     return masks
 
 
-def _stratified(ratings: Ratings, rng: np.random.Generator) -> np.ndarray:
-    """A shuffle that is then sorted by rating, so evenly spaced picks are a stratified sample."""
-    order = np.arange(len(ratings), dtype=np.int32)
+def _dealt(
+    ratings: Ratings, labels: np.ndarray, rng: np.random.Generator, world: World
+) -> np.ndarray:
+    """Each row's label, if the rows are shuffled, sorted by rating, and given the labels in turn.
+
+    Evenly spaced labels so mark a stratified sample. The first process has them, and deals them.
+    """
+    low, high = _range(ratings.rating, world)
+    strata = world.at_first(((ratings.rating - low) / (high - low or 1) * 255).astype(np.uint8))
+    order, dealt = np.arange(len(strata), dtype=np.int32), np.empty_like(labels)
     rng.shuffle(order)
-    span = np.ptp(ratings.rating) or 1
-    strata = ((ratings.rating - ratings.rating.min()) / span * 255).astype(np.uint8)
-    return order[np.argsort(gather(strata, order), kind="stable")]
+    sizes = tally(strata, 256)
+    place = sizes.cumsum() - sizes  # of each stratum's next row
+    for start in range(0, len(order), PIECE):
+        own = strata.take(rows := order[start : start + PIECE])
+        sizes = np.bincount(own, minlength=256)
+        places = np.repeat(place - sizes.cumsum() + sizes, sizes) + np.arange(len(rows))
+        dealt[rows[own.argsort(kind="stable")]] = labels[places]
+        place += sizes
+    return world.reshared(dealt, world.each(len(ratings)))
 
 
-def _of_seen_ids(ratings: Ratings, rows: np.ndarray) -> np.ndarray:
-    held = np.zeros(len(ratings), dtype=bool)
-    held[rows] = True
-    seen = np.ones(len(rows), dtype=bool)
+def _range(values: np.ndarray, world: World) -> tuple[np.ndarray, np.ndarray]:
+    ends = np.concatenate(
+        world.each(values[[values.argmin(), values.argmax()] if len(values) else []])
+    )
+    return ends.min(), ends.max()
+
+
+def _of_seen_ids(ratings: Ratings, held: np.ndarray, world: World) -> np.ndarray:
+    rows = np.flatnonzero(held)
     for index in (ratings.user, ratings.item):
-        seen &= tally(index[~held], int(index.max()) + 1)[index[held]] > 0
-    held[held] = seen
+        size, own = max(world.each(int(index.max(initial=0)))) + 1, index[rows]
+        left = world.total(tally(index, size) - tally(own, size))
+        held[rows[left[own] == 0]] = False
     return held
 
 
-def by_time(ratings: Ratings, fraction: float) -> np.ndarray:
+def by_time(ratings: Ratings, fraction: float, world: World = World()) -> np.ndarray:
     """The latest share of all ratings. Ratings with equal times stay together."""
-    time = _times(ratings, "time")
-    return time > np.quantile(time, 1 - fraction, method="lower")
+    whole, edge = world.at_first(time := _times(ratings, "time", world)), None
+    if not world.rank:
+        edge = np.quantile(whole, 1 - fraction, method="lower", overwrite_input=whole is not time)
+    return time > world.first(edge)
 
 
-def last_per_user(ratings: Ratings, n: int, rng: np.random.Generator) -> np.ndarray:
+def last_per_user(
+    ratings: Ratings, n: int, rng: np.random.Generator, world: World = World()
+) -> np.ndarray:
     """Each user's last `n` ratings, leaving at least one in. Equal times are shuffled."""
-    order = np.lexsort((rng.random(len(ratings)), _times(ratings, "last"), ratings.user))
-    counts = np.bincount(ratings.user)
-    user = ratings.user[order]
-    from_end = np.cumsum(counts)[user] - np.arange(len(ratings))
-    held = np.zeros(len(ratings), dtype=bool)
+    (own, total), route = world.span(len(ratings)), ratings.by_user(world)
+    rng.bit_generator.advance(own.start)  # type: ignore[attr-defined]
+    keys: list[np.ndarray] = [
+        route(key)
+        for key in (rng.random(len(ratings)), _times(ratings, "last", world), ratings.user)
+    ]
+    rng.bit_generator.advance(total - own.stop)  # type: ignore[attr-defined]
+    order, counts = np.lexsort(keys), np.bincount(keys[-1])
+    user = keys[-1][order]
+    from_end = np.cumsum(counts)[user] - np.arange(len(user))
+    held = np.zeros(len(user), dtype=bool)
     held[order] = from_end <= np.minimum(n, counts[user] - 1)
-    return held
+    return route.back(held)
 
 
-def _times(ratings: Ratings, split: str) -> np.ndarray:
+def _times(ratings: Ratings, split: str, world: World) -> np.ndarray:
     require(
-        ratings.time is not None and np.ptp(ratings.time) > 0,
+        ratings.time is not None and np.ptp(_range(ratings.time, world)) > 0,
         f"data.split={split} needs times, but they are missing or all equal; use data.split=random",
     )
     assert ratings.time is not None

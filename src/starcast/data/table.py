@@ -151,3 +151,17 @@ def from_frame(frame: pd.DataFrame) -> Table:
     columns = [_plain(pa.table({"": pa.array(cells)})[0]) for cells in series]
     numbered = frame.columns.equals(pd.RangeIndex(frame.shape[1]))
     return Table("the DataFrame", columns, None if numbered else [str(n) for n in frame.columns])
+
+
+def stacked(name: str, parts: list[Table]) -> Table:
+    """The rows of several tables. Only the first need have the header."""
+    first, columns = parts[0], []
+    if len(parts) == 1:
+        return first
+    for part in parts:
+        alike = len(part.columns) == len(first.columns) and part.header in (None, first.header)
+        require(alike, f"{part.name} has other columns than {first.name}")
+    for cells in zip(*(part.columns for part in parts), strict=True):
+        kind = cells[0].type if len({own.type for own in cells}) == 1 else pa.string()
+        columns.append(pa.chunked_array([c for own in cells for c in own.cast(kind).chunks], kind))
+    return Table(name, columns, first.header)

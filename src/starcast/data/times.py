@@ -51,7 +51,7 @@ def _sample(numbers: np.ndarray) -> np.ndarray:
     return some[~np.isnan(some)]
 
 
-def _range(numbers: np.ndarray) -> tuple[float, float]:
+def time_range(numbers: np.ndarray) -> tuple[float, float]:
     return np.fmin.reduce(numbers, initial=np.inf), np.fmax.reduce(numbers, initial=-np.inf)
 
 
@@ -70,7 +70,7 @@ def _seconds(numbers: np.ndarray, table: Table, column: int) -> np.ndarray:
         table.refuse(np.isnan(seconds) & ~np.isnan(numbers), column, NO_TIME)
         return seconds
     for _ in range(3):  # milliseconds, microseconds, nanoseconds
-        if _range(numbers)[1] > FINER_UNIT:
+        if time_range(numbers)[1] > FINER_UNIT:
             np.divide(numbers, 1000, out=numbers, where=numbers > FINER_UNIT)
     return numbers
 
@@ -83,14 +83,14 @@ def _from_digits(numbers: np.ndarray, form: str) -> np.ndarray:
 
 def _plausible(seconds: np.ndarray, table: Table, column: int) -> np.ndarray:
     """Refuse the far future, a 0 that stands for "unknown", and times with a digit lost."""
-    low, high = _range(seconds)
+    low, high = time_range(seconds)
     bounds = [-2 * LAST_DATE, LAST_DATE]
     if high > FIRST_DATE and len(sample := _sample(seconds)):
         usual = np.quantile(sample, [0.01, 0.99], method="nearest")
         bounds = [max(bounds[0], usual[0] - STRAY), min(bounds[1], usual[1] + STRAY)]
         if low < FIRST_DATE:
             early = seconds < FIRST_DATE
-            if _range(seconds[~early])[0] - seconds[early].max() > STRAY / 2:
+            if time_range(seconds[~early])[0] - seconds[early].max() > STRAY / 2:
                 mostly_early = np.median(sample) < FIRST_DATE and seconds[early].any()
                 bounds[int(mostly_early)] = FIRST_DATE
     if low < bounds[0] or high > bounds[1]:
@@ -125,9 +125,8 @@ def _dates(name: str, text: pd.Series) -> np.ndarray:
     return best
 
 
-def describe_times(seconds: np.ndarray) -> str:
+def describe_times(low: float, high: float) -> str:
     """Their range, so that a user can see how they were read."""
-    low, high = _range(seconds)
     if not low < high:
         return "times unused, as they do not vary"
     if high < FIRST_DATE:

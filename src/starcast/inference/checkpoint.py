@@ -45,10 +45,13 @@ def origin(model: RatingModel, dataset: Dataset) -> dict[str, Any]:
 
 def write_context(folder: Path, dataset: Dataset) -> None:
     """Titles and histories, which are too large to repeat in every checkpoint."""
+    history = History.of(dataset)
+    if dataset.world.rank:
+        return
     with replacing(folder / ITEMS) as items, replacing(folder / HISTORY) as draft:
         pq.write_table(dataset.catalogue.items, items)
         sums = {"fingerprint": dataset.fingerprint, "items": str(checksum(items))}
-        write_history(draft, History.of(dataset), **sums)
+        write_history(draft, history, **sums)
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

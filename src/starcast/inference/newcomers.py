@@ -48,9 +48,7 @@ def read_new_ratings(
     """Ratings by item or by title, moved from the `stated` or recognised scale to the model's."""
     table, ids = table_of(member_of(source, "ratings.csv") or source, 2), pa.array([NEW_USER])
     if not len(table):
-        nothing = np.zeros(0, np.int32)
-        ratings = Ratings(nothing, nothing, nothing.astype(np.float32))
-        return NewRatings(ids, False, ratings, Csr.empty(2), [])
+        return NewRatings(ids, False, Ratings.empty(), Csr.empty(2), [])
     table, at = _columns(table, catalogue)
     items = named_items(table, at.get("item"), catalogue)
     sites = (_SITES.get(plain(name)) for name in table.header or [])

@@ -72,6 +72,13 @@ def _write_tensors(file: Path, tensors: dict[str, Tensor], **metadata: str) -> N
     file.chmod(mode)
 
 
+def _read_tensors(file: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """With the metadata. They are copies, since Windows cannot replace a file that is mapped."""
+    with safetensors.safe_open(file, "pt") as opened:
+        names = opened.keys()
+        return {name: opened.get_tensor(name).clone() for name in names}, opened.metadata() or {}
+
+
 def _digest(value: Any) -> int:
     return zlib.crc32(json.dumps(value, sort_keys=True).encode())
 
@@ -97,8 +104,8 @@ def write_history(file: Path, history: History, **metadata: str) -> None:
 
 def read_history(file: Path) -> tuple[History, dict[str, str]]:
     """The history, and the file's metadata."""
-    with reading(file), safetensors.safe_open(file, "pt") as opened:
-        tensors, metadata = safetensors.torch.load_file(file), opened.metadata() or {}
+    with reading(file):
+        tensors, metadata = _read_tensors(file)
         if metadata.keys() - {"fingerprint"}:  # format 1 has no more than that
             stated = metadata.pop("crc32")
             require(stated == _history_digest(tensors, metadata), f"{file} is damaged")
@@ -157,7 +164,7 @@ def load_model(root: Path, device: torch.device, own: OwnParts = OwnParts()) -> 
     description = _checked_description(folder)
     history = read_history(folder / HISTORY)[0] if HISTORY in description["crc32"] else None
     with reading(file), enough_memory("Use the CPU."):
-        migrate_state(description, state := safetensors.torch.load_file(folder / FILES[0]))
+        migrate_state(description, state := _read_tensors(folder / FILES[0])[0])
         tables = (pq.ParquetFile(folder / name).read() for name in FILES[1:3])
         catalogue = with_tensors(Catalogue.restore(description, *tables), state)
         model = rebuild(description, state, catalogue, own).to(device)

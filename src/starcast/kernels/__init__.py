@@ -4,34 +4,32 @@
 `_sgd` module that follows `SgdKernel` and a `_gibbs` module that follows `GibbsKernel`.
 """
 
-from importlib import import_module
-from importlib.util import find_spec
-from typing import Any
-
 import torch
 
+from starcast.devices import say_once
 from starcast.errors import require
+from starcast.kernels.verdict import obstacle, verdict
+from starcast.kernels.versions import load
 
-_MODULES = {"torch": "reference", "numba": "cpu", "triton": "cuda"}
+__all__ = ["load", "require_possible", "resolve"]
+
+
+def require_possible(name: str, device: torch.device) -> None:
+    """A "meta" device stands for that of another machine."""
+    native = {"cpu": ["numba"], "cuda": ["triton"], "meta": ["numba", "triton"]}[device.type]
+    require(
+        name in ("auto", "torch", *native),
+        f"solver.kernels={name} cannot run on {device.type}; use auto, torch or {native[-1]}",
+    )
+    if name == "triton" and device.type == "cuda":
+        require(not obstacle(device), f"solver.kernels=triton, but {obstacle(device)}; use auto")
 
 
 def resolve(name: str, device: torch.device) -> str:
     """The kernels that `solver.kernels=name` means on this device."""
-    native = {"cpu": "numba", "cuda": "triton"}[device.type]
-    if native == "triton" and not (
-        find_spec("triton") and torch.cuda.get_device_capability(device) >= (8, 0)
-    ):
-        native = "torch"
-    require(
-        name in ("auto", "torch", native),
-        f"solver.kernels={name} cannot run on {device.type} here; use auto or {native}",
-    )
-    if name != "auto":
-        return name
-    # The Triton kernels stay opt-in until scripts/check_cuda.py has passed on a real card.
-    return "torch" if native == "triton" else native
-
-
-def load(name: str, solver: str) -> Any:
-    """The module with one solver's kernels. Numba and Triton are only imported when used."""
-    return import_module(f"starcast.kernels.{_MODULES[name]}_{solver}")
+    require_possible(name, device)
+    if name != "auto" or device.type == "cpu":
+        return "numba" if name == "auto" else name
+    if fault := obstacle(device) or verdict(device).fault:
+        say_once(f"Using the plain PyTorch kernels, since {fault}. `starcast doctor` checks again")
+    return "torch" if fault else "triton"

@@ -17,6 +17,7 @@ from starcast.kernels.simd import (
 )
 
 PIECE = 1 << 30  # rows stay whole
+SCRATCH = (64, 0)
 AHEAD = 32  # ratings between a prefetch and its use
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from starcast.kernels.interface import Draw, Groups
 
 PIECE = 512
+SCRATCH = (72, 5_000)
 BLOCK = 32
 TILE = 32
 WARPS = 1

@@ -121,6 +121,7 @@ class Draw(NamedTuple):
 
 class GibbsKernel(Protocol):
     PIECE: int
+    SCRATCH: tuple[int, int]  # the bytes that an update takes for each rating, and for each row
 
     def dots(self, groups: Groups, own: Tensor, other: Tensor) -> Tensor:
         """p . q for every rating."""

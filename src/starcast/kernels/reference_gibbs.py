@@ -11,6 +11,7 @@ from starcast.kernels.interface import Draw, Groups
 from starcast.threads import spans
 
 PIECE = 32
+SCRATCH = (600, 22_000)  # a row is padded to whole pieces, and has a Gram matrix
 BLOCK = 32
 
 

@@ -25,16 +25,20 @@ class DataDescription:
     """What a scorer gets if its constructor has an argument named `data`.
 
     Lists are in index order. Tensors have a row for each index, and a last one for unknown ids.
-    `ratings` is the training rows, and is None when a saved model is loaded.
     """
 
     catalogue: Catalogue
     scale: Scale
-    ratings: Ratings | None = None
+    dataset: Dataset | None = None
 
     @classmethod
     def of(cls, dataset: Dataset) -> "DataDescription":
-        return cls(dataset.catalogue, dataset.scale, dataset.train)
+        return cls(dataset.catalogue, dataset.scale, dataset)
+
+    @cached_property
+    def ratings(self) -> Ratings | None:
+        """All the training rows, gathered from every process; None when a model is loaded."""
+        return self.dataset.train.map(self.dataset.world.joined) if self.dataset else None
 
     @property
     def users(self) -> int:

@@ -41,6 +41,11 @@ class Batch(NamedTuple):
         time = None if self.time is None else self.time[rows]
         return Batch(self.user[rows], self.item[rows], self.rating[rows], time)
 
+    def apply(self, function: Callable[[Tensor], Tensor]) -> "Batch":
+        """With a function of each column in its place."""
+        user, item, rating = map(function, self[:3])
+        return Batch(user, item, rating, None if self.time is None else function(self.time))
+
     def map(self, function: Callable[[slice], tuple[Tensor, ...]]) -> list[Tensor]:
         """Apply without gradients to spans that fit the CPU's cache or fill a GPU, and join."""
         size = 1 << 19 if self.user.is_cuda else 1 << 14

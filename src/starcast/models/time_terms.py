@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from starcast.threads import pieces
+from starcast.world import World
 
 DAY = 86_400
 
@@ -29,20 +30,22 @@ class Drift(nn.Module):
             self.register_buffer(name, torch.zeros(rows))
 
     @classmethod
-    def spanning(cls, rows: int, index: Tensor, time: Tensor) -> "Drift":
-        """A drift of zero over the times of these ratings, which may include NaN."""
+    def spanning(cls, rows: int, index: Tensor, time: Tensor, world: World = World()) -> "Drift":
+        """A drift of zero over the times of all the processes' ratings, which may include NaN."""
         drift = cls(rows).to(time.device)
         parts = list(zip(pieces(index), pieces(time), strict=True))
         drift.first[:], drift.last[:] = math.inf, -math.inf
         for own, times in parts:
             drift.first.scatter_reduce_(0, own.long(), times.nan_to_num(math.inf, math.inf), "amin")
             drift.last.scatter_reduce_(0, own.long(), times.nan_to_num(-math.inf), "amax")
-        drift.first.nan_to_num_(posinf=0)
-        drift.last.nan_to_num_(neginf=0)
+        drift.first = world.total(drift.first, "MIN").nan_to_num_(posinf=0)
+        drift.last = world.total(drift.last, "MAX").nan_to_num_(neginf=0)
         total = torch.zeros_like(drift.first)
         for own, times in parts:
             total.index_add_(0, own, drift.age(own, times).double())
-        drift.centre[:] = total / index.bincount(minlength=rows).clamp(min=1)
+        drift.centre[:] = world.total(total) / world.total(index.bincount(minlength=rows)).clamp(
+            min=1
+        )
         return drift
 
     def age(self, index: Tensor, time: Tensor) -> Tensor:

@@ -53,11 +53,12 @@ class AutogradSettings(objective.Penalty):
 class Autograd(Solver):
     """Minimizes the objective divided by the number of ratings.
 
-    Without a scheduler the learning rate falls linearly to zero. Processes split each batch between
-    them, so their number does not change the result.
+    Without a scheduler the learning rate falls linearly to zero. Each process takes the rows of a
+    batch that it holds, so their number does not change the result.
     """
 
     several_processes = True
+    economy = "Lower solver.batch_size, or make the model smaller"
     Settings = AutogradSettings
 
     @classmethod
@@ -70,7 +71,7 @@ class Autograd(Solver):
     def __init__(self, problem: Problem, **arguments: Any) -> None:
         super().__init__(problem)
         self.settings = settings = AutogradSettings(**arguments)
-        size, scorer, self.epochs = problem.train.size, problem.model.scorer, settings.epochs
+        size, scorer, self.epochs = problem.size, problem.model.scorer, settings.epochs
         automatic = min(max(math.ceil(size / BATCHES), BATCH_LIMITS[0]), BATCH_LIMITS[1])
         self.steps_per_epoch = math.ceil(size / (settings.batch_size or automatic))
         self.joining = int((problem.last_epoch or self.epochs) * (1 - JOINED))
@@ -123,19 +124,24 @@ class Autograd(Solver):
         if epoch != self._epoch:
             self._start(epoch)
 
-        rows = self._batches[index]
-        batch = problem.train.take(rows[problem.world.share(len(rows))])
+        rows, size = self._batches[index]
+        batch = problem.train.take(rows)
         loss = model.head.loss(model(batch), batch.rating).sum()
-        loss = loss * (problem.world.size / max(len(rows), 1))
-        return sum((own.penalty() / problem.train.size for own in self._penalties), loss)
+        loss = loss * (problem.world.size / max(size, 1))
+        return sum((own.penalty() / problem.size for own in self._penalties), loss)
 
     def _start(self, epoch: int) -> None:
         problem, aside = self.problem, self.calibration.aside
         generator = problem.generator(1, epoch)
-        order = torch.randperm(problem.train.size, generator=generator, device=problem.device)
+        order = torch.randperm(
+            problem.size, generator=generator, device=problem.device, dtype=torch.int32
+        )
         if epoch < self.joining and len(aside):
             order = order[~torch.isin(order, aside)]
-        self._batches = order.tensor_split(self.steps_per_epoch)
+        self._batches = [
+            (problem.dataset.own_rows(rows).long(), len(rows))
+            for rows in order.tensor_split(self.steps_per_epoch)
+        ]
         self._epoch, self._first_rate = epoch, self._optimizer.param_groups[0]["lr"]
         torch.manual_seed(problem.seed_for(4, epoch, problem.world.rank))  # so dropout resumes too
 

@@ -6,38 +6,21 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.distributed
 from torch import Tensor
 
+from starcast import kernels
 from starcast.data.dataset import Dataset
 from starcast.models.heads import Head
 from starcast.models.model import Batch, RatingModel
 from starcast.threads import parallel_map
-
-
-@dataclass(frozen=True)
-class World:
-    """This process's place among those that train one model."""
-
-    rank: int = 0
-    size: int = 1
-
-    def share(self, count: int, rank: int | None = None) -> slice:
-        """The part of `range(count)` that a process takes; by default this one."""
-        rank = self.rank if rank is None else rank
-        return slice(count * rank // self.size, count * (rank + 1) // self.size)
-
-    def exchange(self, values: Tensor, parts: list[slice]) -> None:
-        """Copy everywhere the consecutive `parts` of `values` that each process has a share of."""
-        for rank in range(self.size if self.size > 1 else 0):
-            if owned := parts[self.share(len(parts), rank)]:
-                torch.distributed.broadcast(values[owned[0].start : owned[-1].stop], rank)
+from starcast.world import World
 
 
 @dataclass(frozen=True)
 class Problem:
     """A model to fit, with its training ratings already on the model's device.
 
+    Among several processes, `train` is this one's share, and all must call a method together.
     A solver may fit the noise level to the `unseen` rows. `last_epoch` cuts its schedule short.
     """
 
@@ -45,7 +28,6 @@ class Problem:
     dataset: Dataset
     train: Batch
     seed: int
-    world: World = World()
     unseen: Batch | None = None
     last_epoch: int | None = None
 
@@ -53,11 +35,29 @@ class Problem:
     def device(self) -> torch.device:
         return self.train.user.device
 
+    @property
+    def world(self) -> World:
+        return self.dataset.world
+
+    @property
+    def size(self) -> int:
+        """The number of training ratings, in all processes."""
+        return self.dataset.train_size
+
+    def take(self, rows: Tensor) -> Batch:
+        """The training ratings at these ascending positions among all."""
+        return self.train.take(self.dataset.own_rows(rows)).apply(self.world.joined)
+
+    def kernels(self, name: str) -> str:
+        """What `solver.kernels=name` means here. Processes that disagree take plain PyTorch."""
+        names = set(self.world.each(kernels.resolve(name, self.device)))
+        return names.pop() if len(names) == 1 else "torch"
+
     def counts(self) -> tuple[Tensor, Tensor]:
         """Training ratings for each user row, and for each item row."""
         sides = (self.train.user, self.dataset.user_rows), (self.train.item, self.dataset.item_rows)
         users, items = parallel_map(lambda side: side[0].bincount(minlength=side[1]), sides)
-        return users, items
+        return self.world.total(users), self.world.total(items)
 
     def seed_for(self, *purpose: int) -> int:
         """A seed that depends only on its arguments, so a checkpoint needs no random state."""
@@ -68,13 +68,15 @@ class Problem:
 
     def sample(self, size: int) -> Batch:
         """The same random training ratings every time; all of them if there are few."""
-        return self.train if self.train.size <= size else self.train.take(self.sample_rows(size))
+        if self.size <= size:
+            return self.train.apply(self.world.joined)
+        return self.take(self.sample_rows(size))
 
     def sample_rows(self, size: int, *purpose: int) -> Tensor:
         """Distinct rows in order, drawn on the CPU so that a run can resume on another device."""
         generator = torch.Generator().manual_seed(self.seed_for(*purpose))
-        offsets = torch.randint(self.train.size // size, (size,), generator=generator)
-        return (torch.arange(size) * self.train.size // size + offsets).to(self.device)
+        offsets = torch.randint(self.size // size, (size,), generator=generator)
+        return (torch.arange(size) * self.size // size + offsets).to(self.device)
 
 
 class Solver(ABC):
@@ -92,6 +94,7 @@ class Solver(ABC):
     memory = (24, 24)  # roughly the least bytes for each rating, and for each number in the factors
     kernels = "torch"
     remedy = "lower solver.lr"  # for divergence
+    economy = "Make the model smaller"  # for a GPU that is out of memory
 
     @classmethod
     def fused(cls) -> bool:
@@ -127,7 +130,7 @@ class Solver(ABC):
         """Return a loss for `optimizer()` to minimize, or update the parameters directly."""
 
     def ratings_per_epoch(self) -> int:
-        return self.problem.train.size
+        return self.problem.size
 
     def optimizer(self) -> torch.optim.Optimizer | None:
         return None

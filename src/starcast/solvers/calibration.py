@@ -20,13 +20,13 @@ class Calibration:
     """`aside` is the positions of the training rows to hold back, if any."""
 
     def __init__(self, problem: Problem, may_set_aside: bool = True) -> None:
-        self.problem, unseen, count = problem, problem.unseen, problem.train.size // SHARE
+        self.problem, unseen, count = problem, problem.unseen, problem.size // SHARE
         self.aside = torch.zeros(0, dtype=torch.int64, device=problem.device)
         if unseen and unseen.size >= LEAST_ROWS:
             self.rows = unseen.take(slice(None, None, -(-unseen.size // ROWS)))
         elif may_set_aside and count >= LEAST_ROWS:
             self.aside = problem.sample_rows(min(count, ROWS), 3)
-            self.rows = problem.train.take(self.aside)
+            self.rows = problem.take(self.aside)
         else:
             self.rows = problem.sample(ROWS)
 
@@ -40,9 +40,9 @@ class Calibration:
 
         Copying them all would take a tenth of a short fit, so the last ones fill the gaps.
         """
-        train, size = self.problem.train, self.problem.train.size - len(self.aside)
-        tail = torch.arange(size, train.size, device=self.aside.device)
-        gaps, fillers = self.aside[self.aside < size], tail[~torch.isin(tail, self.aside)]
+        train, aside = self.problem.train, self.problem.dataset.own_rows(self.aside)
+        tail = torch.arange(size := train.size - len(aside), train.size, device=aside.device)
+        gaps, fillers = aside[aside < size], tail[~torch.isin(tail, aside)]
         columns = [(column, column[gaps]) for column in train if column is not None]
         try:
             for column, _ in columns:

@@ -29,6 +29,7 @@ from starcast.models.penalty import ContentBiases
 from starcast.solvers import objective
 from starcast.solvers.base import Problem, Solver
 from starcast.solvers.calibration import Calibration
+from starcast.solvers.rotation import Rotation
 from starcast.threads import parallel_map, pieces
 
 SAMPLE = 1 << 14  # training ratings that the cutpoints are refitted on
@@ -68,7 +69,9 @@ def _squared(head: Head) -> bool:
 class Sgd(Solver):
     """A row's step is lr * (its ratings + 50)^-0.4, and falls linearly to zero over the fit."""
 
+    several_processes = True
     memory = (24, 12)
+    economy = "Lower model.rank, or share the ratings among more GPUs with trainer.devices"
     Settings = SgdSettings
 
     @classmethod
@@ -83,25 +86,31 @@ class Sgd(Solver):
             head.scale.levels or _squared(head),
             "on a continuous scale solver=sgd has the squared error only; use solver=autograd",
         )
-        kernels.resolve(settings["kernels"], device)
+        kernels.require_possible(settings["kernels"], device)
 
     def __init__(self, problem: Problem, **arguments: Any) -> None:
         super().__init__(problem)
         settings, head = SgdSettings(**arguments), problem.model.head
         scorer = cast(Factorization, problem.model.scorer)
         self.settings, self.epochs = settings, settings.epochs
-        self.kernels = kernels.resolve(settings.kernels, problem.device)
+        self.kernels = problem.kernels(settings.kernels)
         self.kernel: SgdKernel = kernels.load(self.kernels, "sgd")
         self.sample = problem.sample(SAMPLE)
         self.unit = head.unit()
 
         self.counts = counts = problem.counts()
         self.calibration = Calibration(problem)
+        self.rotation = Rotation(problem.world, counts)
         with self.calibration.others() as rows:
-            self.schedule = self._schedule(rows, counts)
+            blocks = self.rotation.blocks(rows)
+            self.schedules = [self._schedule(*own) if own[0].size else None for own in blocks]
         user_costs, item_costs = objective.costs(settings, self.unit)
-        shared = self.schedule.batch - 1
-        self.users = self._side(scorer, "user", counts[0], user_costs, shared * self.schedule.run)
+        # In a block, a row has as many times its share of the ratings as there are blocks.
+        shared, run = max(
+            ((own.batch - 1, own.run) for own in self.schedules if own), default=(0, 1)
+        )
+        shared *= problem.world.size
+        self.users = self._side(scorer, "user", counts[0], user_costs, shared * run)
         self.items = self._side(scorer, "item", counts[1], item_costs, shared)
         generators = [problem.generator(0, side) for side in range(2)]
         regularizer = scorer.regularizer((user_costs, item_costs), counts)
@@ -126,7 +135,7 @@ class Sgd(Solver):
         factors.data = table[:, : scorer.rank]
         # A row expects `repeats` other updates at once, all computed from the same old value.
         # They add up, so they multiply the curvature that its step has to be safe for.
-        repeats = count * (shared / self.problem.train.size)
+        repeats = count * (shared / self.problem.size)
         base, unit = self.settings.lr * (count + 50) ** -0.4, self.unit
         # Year and genre biases are learned through the item's, even where that is switched off.
         content = scorer.year_bias.requires_grad or scorer.genre_bias.requires_grad
@@ -141,7 +150,12 @@ class Sgd(Solver):
 
     @torch.no_grad()
     def step(self, epoch: int, index: int) -> None:
-        self._pass(self.schedule, (1 - epoch / self.epochs, 1 - (epoch + 1) / self.epochs), epoch)
+        slopes, turns = self._prepare(1 - epoch / self.epochs), len(self.schedules)
+        for turn, block in enumerate(self.rotation.turns(self.users, self.items, epoch)):
+            first, last = (1 - (epoch + own / turns) / self.epochs for own in (turn, turn + 1))
+            if schedule := self.schedules[block]:
+                self._pass(schedule, slopes, (first, last), epoch)
+        self.content.split()
         model = self.problem.model
         if not _squared(model.head):
             model.head.refit(model.scores(self.sample).mean, self.sample.rating)
@@ -158,21 +172,26 @@ class Sgd(Solver):
             newton = self.unit**2 / (count + self.settings.l2_bias).clamp(min=1) / CATCH_UP
             side.terms[:, BIAS_STEP] = newton * (side.terms[:, BIAS_STEP] > 0)
         counts = rows.user.bincount(), rows.item.bincount()
-        self._pass(self._schedule(rows, counts), (CATCH_UP, CATCH_UP), epoch)
+        self._pass(
+            self._schedule(rows, counts), self._prepare(CATCH_UP), (CATCH_UP, CATCH_UP), epoch
+        )
+        self.content.split()
 
-    def _pass(self, schedule: Schedule, rates: tuple[float, float], epoch: int) -> None:
+    def _pass(
+        self, schedule: Schedule, slopes: Slopes | None, rates: tuple[float, float], epoch: int
+    ) -> None:
+        seed = self.problem.seed_for(2, epoch)
+        self.kernel.sgd_pass(schedule, self.users, self.items, slopes, rates, seed)
+
+    def _prepare(self, rate: float) -> Slopes | None:
+        """Bring the rows' terms, and the table of the head's gradient, up to date."""
         self.items.terms[:, OFFSET] = self.scorer.content_bias()
         # A rating's curvature along p is |q|^2, so steps have to shrink if the factors grow.
         for own, other, step in zip(
             (self.users, self.items), (self.items, self.users), self.steps, strict=True
         ):
             longest = torch.linalg.vector_norm(other.factors, dim=1).max()
-            own.terms[:, STEP] = step.minimum(STABLE * self.unit**2 / (rates[0] * longest**2))
-        seed = self.problem.seed_for(2, epoch)
-        self.kernel.sgd_pass(schedule, self.users, self.items, self._slopes(), rates, seed)
-        self.content.split()
-
-    def _slopes(self) -> Slopes | None:
+            own.terms[:, STEP] = step.minimum(STABLE * self.unit**2 / (rate * longest**2))
         head = self.problem.model.head
         if _squared(head):
             return None

@@ -5,7 +5,7 @@ from itertools import product
 from pathlib import Path
 
 from starcast.errors import require
-from starcast.sweeps.results import Points, read_result
+from starcast.sweeps.results import Points, unfinished
 from starcast.sweeps.space import Space
 
 
@@ -20,5 +20,5 @@ class Grid:
 
     def batches(self, folder: Path) -> Iterator[list[int]]:
         """The numbers of the trials still to run."""
-        if pending := [number for number in self.points if read_result(folder, number) is None]:
+        if pending := unfinished(folder, self.points):
             yield pending

@@ -36,6 +36,8 @@ class Launcher:
         self.context, self.config, self.space, self.baseline = context, config, space, baseline
         hydra = config.hydra
         self.local = hydra.launcher._target_.endswith("BasicLauncher")
+        # Whether jobs may run on other machines, whose devices this one knows nothing of.
+        self.remote = not (self.local or hydra.launcher._target_.endswith("JoblibLauncher"))
         # Whether anything looks at a job's overrides, which are only right if it is composed anew.
         subdir = OmegaConf.to_container(hydra.sweep)["subdir"]  # type: ignore[call-overload, index]
         self._observed = hydra.callbacks or hydra.output_subdir or "sweep.trial" not in subdir
@@ -54,6 +56,11 @@ class Launcher:
         for number, job in zip(points, launcher.launch(jobs, min(points)), strict=True):
             result_of(job)
             yield number
+
+    def refit(self, task: Callable[[DictConfig], Any], overrides: list[str], number: int) -> Any:
+        """Run the last job, in the sweep's own folder."""
+        launcher = Plugins.instance().instantiate_launcher(self.context, task, self.config)
+        return result_of(launcher.launch([[*overrides, "hydra.sweep.subdir=."]], number)[0])
 
     def job(
         self, task: Callable[[DictConfig], Any], config: DictConfig, number: int, subdir: str | None

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from starcast.files import write_json
 
-RESULT = "metrics.json"
+RESULT, OUT_OF_MEMORY = "metrics.json", "out of memory"
 Points: TypeAlias = dict[int, dict[str, Any]]  # the swept settings of each trial
 
 
@@ -30,3 +30,9 @@ def read_result(sweep: Path, number: int) -> dict[str, Any] | None:
     """A trial's outcome, or None if it has not run to an end."""
     path = trial_folder(sweep, number) / RESULT
     return json.loads(path.read_text()) if path.exists() else None
+
+
+def unfinished(sweep: Path, points: Points) -> list[int]:
+    """The trials that have not run to an end, and those for which the GPU had no room then."""
+    results = ((number, read_result(sweep, number)) for number in points)
+    return [number for number, own in results if own is None or own["status"] == OUT_OF_MEMORY]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 import yaml
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import HydraContext
@@ -26,12 +27,12 @@ from starcast.sweeps.launching import Launcher, spelled_out
 from starcast.sweeps.leaderboard import leaderboard
 from starcast.sweeps.results import read_result, trial_folder
 from starcast.sweeps.space import Space
-from starcast.sweeps.trial import sharing
+from starcast.sweeps.trial import shared_data, sharing
 from starcast.training import run
-from starcast.training.claiming import claimed
-from starcast.training.config import preset_keys
+from starcast.training.claiming import claimed, continuable
+from starcast.training.cluster import launch
+from starcast.training.config import preset_keys, quoted
 from starcast.training.job import enter_job
-from starcast.training.processes import launched_as
 from starcast.training.schema import INCIDENTAL
 from starcast.training.settings import Settings, check
 from starcast.training.sizing import sized
@@ -54,7 +55,7 @@ def sweep(context: HydraContext, config: DictConfig, arguments: Sequence[str]) -
         return own
 
     settings = check(compose(space.example()))
-    require(not launched_as(settings.trainer), "start a sweep in one process, not under torchrun")
+    require(launch().size == 1, "start a sweep in one process, not under torchrun or srun")
     baseline = _baseline(settings, arguments, context)
     search: Any
     if settings.sweep.method == "tpe":
@@ -66,7 +67,10 @@ def sweep(context: HydraContext, config: DictConfig, arguments: Sequence[str]) -
     if settings.sweep.final:
         check(compose(space.example(), *settings.sweep.final))
 
-    dataset = run.read_data(settings, device := settings.trainer.device())
+    launcher = Launcher(context, config, space, baseline)
+    # A login node need not have the GPUs that the jobs will find.
+    device = torch.device("meta") if launcher.remote else settings.trainer.device()
+    dataset = run.read_data(settings, device)
     from starcast.training.validation import fold_datasets
 
     parts, objective = fold_datasets(settings, dataset), settings.sweep.objective
@@ -74,8 +78,7 @@ def sweep(context: HydraContext, config: DictConfig, arguments: Sequence[str]) -
         all(len(part.val) for part in parts),
         "a sweep needs validation rows: raise data.val_fraction, or set folds",
     )
-    launcher = Launcher(context, config, space, baseline)
-    with claimed(folder, settings.resume, SWEEP):
+    with continuable(folder), claimed(folder, settings.resume, SWEEP):
         _mark(folder, space, dataset)
         run.announce(settings, dataset, device, folder)
         with sharing(folder, parts, on_disk=not launcher.local):
@@ -89,13 +92,18 @@ def sweep(context: HydraContext, config: DictConfig, arguments: Sequence[str]) -
         top = table.head(SHOWN).drop(columns="error", errors="ignore")
         log.info(f"\n{top.to_string(index=False, na_rep='', float_format='{:.4f}'.format)}\n")
         point = search.points[best := int(table.trial.iloc[0])]
-        trial = final = sized(compose(point), dataset, trial_folder(folder, best), tell=True)
-        if settings.sweep.final:
-            final = sized(
-                compose(point, *settings.sweep.final), dataset, trial_folder(folder, best)
-            )
-        crown = partial(_crown, check(trial), table.iloc[0], dataset)
-        return launcher.job(crown, final, len(search.points), None)
+        earlier, last = trial_folder(folder, best).absolute(), len(search.points)
+        trial = check(sized(compose(point), dataset, earlier, tell=True))
+        crown = partial(_crown, trial, table.iloc[0], earlier)
+        with sharing(folder, [dataset], on_disk=launcher.remote):
+            if launcher.remote:
+                words = [
+                    *space.overrides(point),
+                    *settings.sweep.final,
+                    f"out={quoted(str(folder))}",
+                ]
+                return launcher.refit(crown, words, last)
+            return launcher.job(crown, compose(point, *settings.sweep.final), last, None)
 
 
 def _baseline(
@@ -132,11 +140,13 @@ def _report(number: int, point: dict[str, Any], folder: Path, objective: str) ->
     log.info(f"Trial {number}: {result.get('error', outcome)}  {' '.join(spelled_out(point))}")
 
 
-def _crown(trial: Settings, row: pd.Series, dataset: Dataset, config: DictConfig) -> run.Run:
+def _crown(trial: Settings, row: pd.Series, earlier: Path, config: DictConfig) -> run.Run:
     """Refit the winner on training and validation rows, in the sweep's own folder."""
     from starcast.training.stages import Winner
 
     folder, number = enter_job(config), int(row.trial)
+    [dataset] = shared_data(folder.absolute())
+    config = sized(config, dataset, earlier)
     metrics = {k: float(v) for k, v in row.dropna().items() if str(k).startswith("val/")} | {
         "trial": number
     }
@@ -156,7 +166,9 @@ def _crown(trial: Settings, row: pd.Series, dataset: Dataset, config: DictConfig
     log.info(
         f"Refitting trial {number}. To do so again: starcast train from={shlex.quote(str(path))}"
     )
-    return run.finish(config, dataset, folder, Winner(trial, metrics))
+    return run.in_processes(
+        partial(run.finish, dataset, folder, Winner(trial, metrics)), config, folder
+    )
 
 
 def _chosen(saved: dict[str, Any]) -> list[Any]:

@@ -12,7 +12,7 @@ from optuna import distributions
 from optuna.trial import TrialState
 
 from starcast.errors import StarcastError
-from starcast.sweeps.results import Points, Pruned, read_result
+from starcast.sweeps.results import Points, Pruned, read_result, unfinished
 from starcast.sweeps.space import Space
 from starcast.training.settings import Settings
 
@@ -73,14 +73,23 @@ class Tpe:
                 facts = {"baseline": self.baseline}
                 study.add_trial(optuna.create_trial(state=TrialState.FAIL, user_attrs=facts))
             self.points = {t.number: t.user_attrs.get("baseline", t.params) for t in study.trials}
-            if self.baseline and self.points[0] == self.baseline and not read_result(folder, 0):
-                yield [0]
             running = [trial.number for trial in study.get_trials(False, [TrialState.RUNNING])]
+            # The study has closed these, so they only reach the leaderboard.
+            failed = study.get_trials(False, [TrialState.FAIL])
+            closed = {
+                t.number: self.points[t.number]
+                for t in failed
+                if t.user_attrs or t.params.keys() == self.space.keys()
+            }
+            for number in unfinished(folder, closed):
+                yield [number]
             while running := running or self._ask(
                 study, min(sweep.jobs, sweep.trials - len(self.points))
             ):
-                whole = [n for n in running if self.points[n].keys() == self.space.keys()]
-                if pending := [number for number in whole if read_result(folder, number) is None]:
+                whole = {
+                    n: self.points[n] for n in running if self.points[n].keys() == self.space.keys()
+                }
+                if pending := unfinished(folder, whole):
                     yield pending
                 for number in running:
                     result = read_result(folder, number) or {}
@@ -111,13 +120,16 @@ class Pruner:
     def __init__(self, folder: Path, settings: Settings) -> None:
         study, solver = _studies.get(folder) or open_study(folder, settings), settings.solver
         frozen = study.get_trials(False, [TrialState.RUNNING])
-        self.trial = optuna.Trial(
-            study, next(t._trial_id for t in frozen if t.number == settings.sweep.trial)
-        )
+        own = (optuna.Trial(study, t._trial_id) for t in frozen if t.number == settings.sweep.trial)
+        self.trial = next(own, None)
         self.length = solver.arguments.get("epochs") or solver.arguments.get("sweeps", 0)
 
     def __call__(self, value: float, done: int, total: int) -> None:
-        if done < total and done * (CHECKS + 1) // total > (done - 1) * (CHECKS + 1) // total:
+        if (
+            self.trial
+            and done < total
+            and done * (CHECKS + 1) // total > (done - 1) * (CHECKS + 1) // total
+        ):
             # Optuna compares values of one step, and trials of other lengths use other steps.
             with warnings.catch_warnings(action="ignore"):  # a second try reports them again
                 self.trial.report(value, self.length * 10_000 + done)

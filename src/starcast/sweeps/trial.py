@@ -12,29 +12,28 @@ import torch
 from omegaconf import DictConfig
 
 from starcast.data.dataset import Dataset
-from starcast.errors import DivergenceError, StarcastError
+from starcast.devices import enough_memory
+from starcast.errors import DivergenceError, Lost, OutOfMemory, StarcastError
 from starcast.files import replacing, write_json
 from starcast.folders import BOARD_FILES, CONFIG, remove
-from starcast.solvers.base import World
-from starcast.sweeps.results import RESULT, Pruned, record_folder
+from starcast.sweeps.results import OUT_OF_MEMORY, RESULT, Pruned, record_folder
 from starcast.training.building import check_compatible
 from starcast.training.job import enter_job
 from starcast.training.processes import in_every_process
 from starcast.training.run import save_config
 from starcast.training.settings import Settings, check
 from starcast.training.sizing import sized
+from starcast.world import World
 
 BASELINE = "default model"
 _SHARED = ".validation-data.pickle"
+_STATUS: dict[type, str] = {DivergenceError: "diverged", OutOfMemory: OUT_OF_MEMORY}
 _in_memory: dict[Path, list[Dataset]] = {}
 
 
 @contextmanager
 def sharing(folder: Path, shared: list[Dataset], on_disk: bool) -> Iterator[None]:
-    """Offer the parsed data to trials in this process and, if `on_disk`, in others.
-
-    The test rows are not in it.
-    """
+    """Offer the parsed data to jobs in this process and, if `on_disk`, in others."""
     _in_memory[folder := folder.absolute()] = shared
     try:
         if on_disk:
@@ -46,14 +45,18 @@ def sharing(folder: Path, shared: list[Dataset], on_disk: bool) -> Iterator[None
         (folder / _SHARED).unlink(missing_ok=True)
 
 
+def shared_data(sweep: Path) -> list[Dataset]:
+    # The sweep that launched this job has just written the file.
+    return _in_memory.get(sweep) or pickle.loads((sweep / _SHARED).read_bytes())
+
+
 def run_trial(config: DictConfig) -> None:
     """The task of a trial's Hydra job."""
     folder, number = enter_job(config).absolute(), config.sweep.trial
     sweep = Path(config.out).absolute()
     record_folder(sweep, number, folder)
     remove(folder / config.sweep.label, BOARD_FILES)  # the curves of an interrupted try
-    # The sweep that launched this trial has just written the file.
-    parts = _in_memory.get(sweep) or pickle.loads((sweep / _SHARED).read_bytes())
+    parts = shared_data(sweep)
     try:
         settings = check(config := sized(config, parts[0]))
         save_config(config, folder / CONFIG)
@@ -62,8 +65,10 @@ def run_trial(config: DictConfig) -> None:
         in_every_process(
             partial(_validate, quiet, parts, sweep, folder), settings.trainer, turn=number
         )
+    except Lost:
+        raise  # no fault of the trial's, which starts again when the sweep is resumed
     except StarcastError as error:
-        status = "diverged" if isinstance(error, DivergenceError) else "failed"
+        status = _STATUS.get(type(error), "failed")
         write_json(folder / RESULT, {"status": status, "error": str(error)})
 
 
@@ -88,7 +93,8 @@ def _validate(
     plan = Plan(Logs(folder, str(own.label)).loggers(settings), callbacks=folder / "checkpoints")
     result: dict[str, Any]
     try:
-        result = {"status": "finished"} | validate(settings, parts, place, plan, watcher)
+        with enough_memory(settings.economy):
+            result = {"status": "finished"} | validate(settings, parts, place, plan, watcher)
     except Pruned:
         result = {"status": "pruned"}
     if world.rank == 0:

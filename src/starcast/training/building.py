@@ -12,9 +12,11 @@ from starcast.inference.description import GROUPS, OwnParts
 from starcast.models.contracts import DataDescription
 from starcast.models.heads import Head
 from starcast.models.model import Batch, RatingModel
-from starcast.solvers.base import Problem, Solver, World
+from starcast.solvers.base import Problem, Solver
 from starcast.solvers.objective import Penalty
 from starcast.training.settings import Settings
+from starcast.training.trainer_settings import require_honoured
+from starcast.world import World
 
 
 def build_head(settings: Settings, dataset: Dataset) -> Head:
@@ -58,16 +60,26 @@ def build_solver(
     last_epoch: int | None = None,
 ) -> Solver:
     """Move the training ratings to the device, and set a new model and its solver up there."""
+    dataset = dataset.share(world or dataset.world)
     model, train = build_model(settings, dataset).to(device), Batch.of(dataset.train, device)
     unseen = Batch.of(dataset.val, device) if validating else None
-    problem = Problem(model, dataset, train, settings.seed, world or World(), unseen, last_epoch)
-    model.head.start(train.rating)
+    problem = Problem(model, dataset, train, settings.seed, unseen, last_epoch)
+    rating = dataset.world.at_first(train.rating)
+    if not dataset.world.rank:
+        model.head.start(rating)
+    del rating
+    if dataset.world.size > 1:
+        model.head.load_state_dict(
+            dataset.world.first({k: v.cpu() for k, v in model.head.state_dict().items()})
+        )
     return settings.solver.target(problem, **settings.solver.built_arguments())
 
 
 def check_compatible(settings: Settings, dataset: Dataset, device: torch.device) -> None:
     """Refuse what does not suit the data or the device, before a run writes anything."""
-    scorer, solver = settings.model, settings.solver
+    scorer, solver, processes = settings.model, settings.solver, dataset.world.size
+    require_honoured(solver.name, solver.kind, {}, processes)
+    require(dataset.train_size >= processes, "there are more processes than training ratings")
     if hasattr(scorer.settings, "require_feasible"):
         scorer.settings.require_feasible(
             dataset, solver.kind.memory if device.type == "cpu" else (0, 0)

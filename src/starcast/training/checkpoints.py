@@ -82,7 +82,9 @@ class Checkpoints(Checkpoint):
             settled = done > min(module.solver.burn_in_epochs, module.solver.epochs - 1)
             if (settled and loss < self.best_loss) or (last and self.final_is_best):
                 self.best_loss, self.best_epoch = loss, trainer.current_epoch
-                self.best_state = {key: value.clone() for key, value in module.state_dict().items()}
+                self.best_state = {
+                    key: value.to("cpu", copy=True) for key, value in module.state_dict().items()
+                }
             trainer.should_stop |= self._out_of_patience(done)
             if self.folder and not trainer.fast_dev_run:  # type: ignore[attr-defined]
                 due = trainer.strategy.broadcast(time.monotonic() >= self._next_write)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from starcast.errors import StarcastError, require
+from starcast.errors import Lost, StarcastError, require
 from starcast.files import contents, remove_drafts
 from starcast.folders import ANALYSES, CONFIG, OUTPUTS, marker, require_unclaimed
 
@@ -32,7 +32,7 @@ def require_unused(folder: Path, resume: bool, kind: str) -> None:
 
 @contextmanager
 def claimed(folder: Path, resume: bool, kind: str) -> Iterator[None]:
-    """Hold the folder against other runs. If interrupted or out of disk, say how to continue."""
+    """Hold the folder against other runs."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(folder / ".lock", timeout=0):
@@ -43,6 +43,15 @@ def claimed(folder: Path, resume: bool, kind: str) -> Iterator[None]:
             yield
     except Timeout as error:
         raise StarcastError(f"another run is using {folder}") from error
-    except (KeyboardInterrupt, OSError):
-        log.info(f"To continue, repeat the command with out={shlex.quote(str(folder))} resume=true")
+
+
+@contextmanager
+def continuable(folder: Path) -> Iterator[None]:
+    """If a run that has begun is interrupted or out of disk, say how to continue."""
+    try:
+        yield
+    except (KeyboardInterrupt, OSError, Lost):
+        if marker(folder):
+            words = f"out={shlex.quote(str(folder))} resume=true"
+            log.info(f"To continue, repeat the command with {words}")
         raise

@@ -11,14 +11,13 @@ from omegaconf import DictConfig
 from starcast import parts
 from starcast.data.dataset import Dataset
 from starcast.data.history import History
-from starcast.data.loading import build_dataset, read_sources
+from starcast.data.loading import build_dataset
 from starcast.data.reading import Source
 from starcast.devices import enough_memory
 from starcast.errors import require
 from starcast.inference.description import GROUPS, OwnParts
 from starcast.inference.trained import Trained
 from starcast.messages import printable
-from starcast.solvers.base import World
 from starcast.threads import torch_threads
 from starcast.training.building import check_compatible, unused_inputs
 from starcast.training.config import compose, spelled
@@ -27,6 +26,7 @@ from starcast.training.observers import Logs
 from starcast.training.settings import Settings, check
 from starcast.training.sizing import sized
 from starcast.training.stages import fit_stages
+from starcast.world import World
 
 log = logging.getLogger("starcast")
 _FIXED = {
@@ -81,7 +81,7 @@ def fit_tables(
     unchecked = not (settings.solver.kind.fused() or hasattr(settings.model.kind, "regularizer"))
     if unchecked and "data.val_fraction" not in chosen:
         settings = check(config := configure(_EARLY_STOPPING | chosen), own)
-    dataset = build_dataset(read_sources(sources, settings.data), settings.data)
+    dataset = build_dataset(sources, settings.data)
     log.info(printable("\n".join([dataset.summary(), *unused_inputs(settings, dataset)])))
     return fit_dataset(check(sized(config, dataset, tell=True), own), dataset)
 
@@ -91,7 +91,7 @@ def fit_dataset(settings: Settings, dataset: Dataset) -> Trained:
     require_usable(settings, dataset)
     with (
         torch_threads(settings.trainer.threads or torch.get_num_threads()),
-        enough_memory("Lower the rank, or use device='cpu'."),
+        enough_memory(settings.economy),
     ):
         outcome = fit_stages(
             settings, dataset, Place.on(device, World()), Logs(Path()), files=False

@@ -22,17 +22,18 @@ from starcast.errors import StarcastError, require
 from starcast.messages import silenced
 from starcast.models.model import RatingModel
 from starcast.parts import accepts
-from starcast.solvers.base import World
 from starcast.threads import workers
 from starcast.training.board import BoardLog
 from starcast.training.building import build_solver
 from starcast.training.checkpoints import AtomicIO, Checkpoints
 from starcast.training.data_module import DatasetModule
+from starcast.training.environments import environment
 from starcast.training.module import SolverModule
 from starcast.training.observers import Progress, build_callbacks
 from starcast.training.settings import Settings
 from starcast.training.stopwatch import Stopwatch
 from starcast.training.targets import build, target_of
+from starcast.world import World
 
 WARM_UP_RATINGS = 4096
 
@@ -101,7 +102,9 @@ def fit(settings: Settings, dataset: Dataset, place: Place, plan: Plan = Plan())
                 build_callbacks(settings, plan.callbacks, validated) if plan.callbacks else []
             )
             curves = bool(plan.loggers or callbacks or settings.solver.arguments.get("scheduler"))
-            module = SolverModule(settings, place.stopwatch, plan.keep_best, plan.epochs, curves, bool(callbacks))
+            module = SolverModule(
+                settings, place.stopwatch, plan.keep_best, plan.epochs, curves, bool(callbacks)
+            )
             keeper = Checkpoints(plan.checkpoints, module, plan.final_is_best)
             callbacks += [keeper] * plan.keep_best + _callbacks(module, plan)
             trainer = _trainer(module, place, plan, callbacks, root, bool(len(dataset.val)))
@@ -166,14 +169,14 @@ def _trainer(
     fixed: dict[str, Any] = {
         "accelerator": device.type,
         "strategy": strategy,
-        "devices": settings.indices if device.type == "cuda" else len(settings.indices),
-        "num_nodes": settings.num_nodes,
+        "devices": [device.index] if device.type == "cuda" else 1,
+        "num_nodes": place.world.size,
         "default_root_dir": root,
         "max_epochs": -1,  # until the solver is built, and says
         "max_time": None,
         "logger": list(plan.loggers) or False,
         "callbacks": callbacks + [Progress(module)] * (settings.progress and not own_bar),
-        "plugins": [AtomicIO()],
+        "plugins": [AtomicIO(), environment(place.world)],
         "limit_val_batches": int(val),
         "enable_checkpointing": any(isinstance(own, Checkpoint) for own in callbacks),
         "enable_progress_bar": own_bar,

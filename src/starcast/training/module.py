@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.trainer.states import TrainerFn
+from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
 
 from starcast.data.dataset import Dataset
@@ -15,12 +16,13 @@ from starcast.evaluation.full import with_objective
 from starcast.evaluation.metrics import CHEAP, Forecast, measure
 from starcast.inference.checkpoint import migrate, origin
 from starcast.models.model import Batch, RatingModel
-from starcast.solvers.base import Solver, World
+from starcast.solvers.base import Solver
 from starcast.threads import workers
 from starcast.training.building import build_solver
 from starcast.training.resuming import require_resumable
 from starcast.training.settings import Settings
 from starcast.training.stopwatch import Stopwatch
+from starcast.world import World
 
 CURVE_SAMPLE = 1 << 12  # the training curves are measured on this many ratings
 
@@ -131,7 +133,8 @@ class SolverModule(LightningModule):
         objective, metrics = self.settings.sweep.objective, CHEAP | self.settings.more_metrics
         with self.stopwatch.timing("validation"), self._workers():
             found = with_objective(objective, self.model, self.dataset, metrics)
-        self.latest |= found
+        # A GPU's sums vary in their last bits, and all processes must stop at the same epoch.
+        self.latest |= (found := self.solver.problem.world.first(found))
         if self._watched:  # loggers get the epoch's whole row later
             with self.stopwatch.timing("log"):
                 self.log_dict(found, logger=False, batch_size=1)
@@ -160,6 +163,7 @@ class SolverModule(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint |= self.origin()
         checkpoint |= {"solver": self.solver.state_dict(), "seconds": dict(self.stopwatch.seconds)}
+        checkpoint |= move_data_to_device(checkpoint, torch.device("cpu"))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         require_resumable(self.trainer.ckpt_path, migrate(checkpoint), self.settings, self.dataset)

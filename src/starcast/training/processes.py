@@ -1,94 +1,181 @@
 """Running one function in every process of a multi-device run.
 
 Lightning's own launcher reruns the command line in each process, which would restart a whole
-multirun. So processes are started here, and Lightning finds them already there.
+multirun, and comes too late for the processes to share out the reading. So they are started here,
+and Lightning finds them already there.
 """
 
+import atexit
+import logging
+import multiprocessing
 import os
-from collections.abc import Callable
-from multiprocessing.queues import SimpleQueue
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from logging.handlers import QueueHandler
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+from typing import Any
 
 import torch
-import torch.multiprocessing
 
-from starcast.devices import enough_memory
-from starcast.errors import StarcastError, require
-from starcast.solvers.base import World
+from starcast.errors import Lost, StarcastError, require
 from starcast.threads import torch_threads
+from starcast.training.cluster import launch
 from starcast.training.trainer_settings import TrainerSettings
+from starcast.world import World
 
+log = logging.getLogger("starcast")
 Work = Callable[[torch.device, World], None]
-_LAUNCHERS = (
-    ("RANK", "LOCAL_RANK", "WORLD_SIZE"),
-    ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NTASKS"),
-)
 
 
-def launched_as(trainer: TrainerSettings) -> tuple[World, int] | None:
-    """This process's world and local rank, if torchrun or srun has started several."""
-    wanted = trainer.processes
-    for names in _LAUNCHERS:
-        if all(name in os.environ for name in names):
-            rank, local_rank, size = (int(os.environ[name]) for name in names)
-            # Slurm also sets its variables for a lone process inside a larger allocation.
-            if size > 1 and (wanted > 1 or "RANK" in names):
-                require(
-                    size == wanted,
-                    f"{size} processes were launched, but trainer.devices x trainer.num_nodes "
-                    f"is {wanted}",
-                )
-                return World(rank, size), local_rank
-    require(trainer.num_nodes == 1, "trainer.num_nodes above 1 needs torchrun or srun")
-    return None
+class Abandoned(Lost):
+    """This process is sound, but another has gone."""
 
 
-def in_every_process(work: Work, trainer: TrainerSettings, turn: int = 0) -> None:
-    """Single-device work goes to GPU number `turn`, counted round the visible ones."""
-    device, indices = trainer.device(), trainer.indices
-    if place := launched_as(trainer):
-        index = indices[place[1] % len(indices)]
-        _work(work, device, place[0], index, trainer.threads or torch.get_num_threads())
-        return
-    threads = trainer.threads or max(torch.get_num_threads() // len(indices), 1)
-    if len(indices) == 1:
-        index = turn % max(torch.cuda.device_count(), 1) if trainer.devices == 1 else indices[0]
-        _work(work, device, World(), index, threads)
-        return
+@dataclass(frozen=True)
+class _Seat:
+    world: World
+    device: torch.device
+    threads: int
+    address: str | None
 
-    from lightning.fabric.plugins.environments.lightning import find_free_network_port
 
-    errors = torch.multiprocessing.get_context("spawn").SimpleQueue()
-    arguments = (work, device, indices, threads, find_free_network_port(), errors)
+def in_every_process(work: Work, trainer: TrainerSettings, turn: int = 0) -> bool:
+    """True unless another task of torchrun or srun is the first, and has the results.
+
+    Each task starts as many processes as it takes to make up the trainer's devices. With the
+    default of one device, each task is a process. A lone one takes GPU `turn`, counted round.
+    """
+    tasks, indices = launch(), trainer.indices
+    size = tasks.size if trainer.processes == 1 else trainer.processes
+    require(
+        tasks.size > 1 or trainer.num_nodes == 1, "trainer.num_nodes above 1 needs torchrun or srun"
+    )
+    each = size // tasks.size
+    require(
+        size % tasks.size == 0 and len(indices) % each == 0,
+        f"{tasks.size} tasks were launched, but trainer.devices x trainer.num_nodes is {size}",
+    )
+    # A scheduler may show each task only its own GPUs.
+    device = (trainer if tasks.size == 1 else replace(trainer, devices=each)).device()
+    seats = []
+    for n in range(each):
+        place = tasks.local_rank * each + n + turn * (size == 1)
+        index = indices[place % len(indices)] if isinstance(trainer.devices, list) else place
+        own = (
+            torch.device("cuda", index % torch.cuda.device_count())
+            if device.type == "cuda"
+            else device
+        )
+        threads = trainer.threads or max(torch.get_num_threads() // each, 1)
+        seats.append(_Seat(World(tasks.rank * each + n, size), own, threads, tasks.address))
+    if each == 1:
+        _work(work, seats[0])
+    else:
+        with TemporaryDirectory() as folder:
+            address = tasks.address or Path(folder, "store").as_uri()
+            _supervise(work, [replace(seat, address=address) for seat in seats])
+    return not tasks.rank
+
+
+def _supervise(work: Work, seats: list[_Seat]) -> None:
+    """Start a process for each seat, pass their messages on, and end them all if one fails."""
+    # A fork of a server that has done the imports starts in no time, which a sweep's trials need.
+    context: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
+    context.set_forkserver_preload(["starcast.training.stages", "torch._dynamo", "numba"])
+    running, errors = {}, list[BaseException]()
     try:
-        torch.multiprocessing.spawn(_child, arguments, len(indices))
-    except torch.multiprocessing.ProcessExitedException as error:
-        raise (StarcastError(str(error)) if errors.empty() else errors.get()) from error
+        for seat in seats:
+            inbox, outbox = context.Pipe(duplex=False)
+            process = context.Process(target=_child, args=(work, seat, dict(os.environ), outbox))
+            process.start()
+            outbox.close()
+            running[inbox] = process, seat.world.rank
+        # One that was abandoned only shows that another is about to be found out.
+        while running and all(isinstance(error, Abandoned) for error in errors):
+            if not (ready := wait(running, timeout=2 if errors else None)):
+                break
+            for inbox in ready:
+                try:
+                    message: Any = inbox.recv()  # type: ignore[union-attr, call-arg]
+                except EOFError:
+                    process, rank = running.pop(inbox)
+                    process.join()
+                    if process.exitcode:
+                        errors.append(Lost(f"process {rank} ended with code {process.exitcode}"))
+                else:
+                    if isinstance(message, BaseException):
+                        errors.append(message)
+                    elif log.isEnabledFor(message.levelno):
+                        log.handle(message)
+    finally:
+        for process, _ in running.values():
+            process.kill()
+            process.join()
+    if errors:
+        raise min(errors, key=lambda error: isinstance(error, Abandoned))
 
 
-def _child(
-    rank: int,
-    work: Work,
-    device: torch.device,
-    indices: list[int],
-    threads: int,
-    port: int,
-    errors: "SimpleQueue[Exception]",
-) -> None:
+def _child(work: Work, seat: _Seat, variables: dict[str, str], outbox: Connection) -> None:
+    def follow_parent() -> None:
+        multiprocessing.parent_process().join()  # type: ignore[union-attr]
+        os._exit(1)
+
+    threading.Thread(target=follow_parent, daemon=True).start()
+    os.environ.clear()
+    os.environ.update(variables)
+    log.handlers, log.propagate = [QueueHandler(SimpleNamespace(put_nowait=outbox.send))], False  # type: ignore[arg-type]
+    log.setLevel(logging.INFO)
+    try:
+        _work(work, seat)
+    except (StarcastError, OSError, MemoryError, KeyboardInterrupt) as error:
+        outbox.send(error)
+    else:
+        torch.distributed.destroy_process_group()
+
+
+def _work(work: Work, seat: _Seat) -> None:
+    if seat.device.type == "cuda":
+        torch.cuda.set_device(seat.device)
+    with torch_threads(seat.threads), _met(seat):
+        work(seat.device, seat.world)
+
+
+@contextmanager
+def _met(seat: _Seat) -> Iterator[None]:
+    """Join the other processes, if there are any. Only the first one reports."""
+    world, level = seat.world, log.level
+    if world.size == 1:
+        yield
+        return
     from lightning.pytorch.utilities import rank_zero_only
 
-    place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": len(indices), "MASTER_PORT": port}
-    os.environ.update({name: str(value) for name, value in place.items()}, MASTER_ADDR="127.0.0.1")
-    rank_zero_only.rank = rank  # type: ignore[attr-defined]
+    rank_zero_only.rank = world.rank  # type: ignore[attr-defined]
+    log.setLevel(logging.ERROR if world.rank else level)
     try:
-        _work(work, device, World(rank, len(indices)), indices[rank], threads)
-    except (StarcastError, OSError) as error:
-        errors.put(error)
-        raise SystemExit(1) from error
+        if not torch.distributed.is_initialized():
+            nccl = seat.device.type == "cuda" and torch.distributed.is_nccl_available()
+            backend = "cpu:gloo,cuda:nccl" if nccl else "gloo"
+            torch.distributed.init_process_group(
+                backend, seat.address, rank=world.rank, world_size=world.size
+            )
+            atexit.register(_leave)
+        yield
+    except RuntimeError as error:
+        if isinstance(error, torch.distributed.DistError) or re.search("gloo|by peer", str(error)):
+            cause = str(error).splitlines()[0][:200]
+            raise Abandoned(f"another process of this run has ended: {cause}") from error
+        raise
+    finally:
+        log.setLevel(level)
 
 
-def _work(work: Work, device: torch.device, world: World, index: int, threads: int) -> None:
-    if device.type == "cuda":
-        device = torch.device("cuda", index)
-        torch.cuda.set_device(device)
-    with torch_threads(threads), enough_memory("Lower model.rank, or set trainer.accelerator=cpu."):
-        work(device, world)
+def _leave() -> None:
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()

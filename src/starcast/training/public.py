@@ -14,7 +14,7 @@ from torch import Tensor
 from starcast import parts
 from starcast.data.catalogue import Catalogue
 from starcast.data.history import History
-from starcast.data.loading import build_dataset, read_sources, read_tables
+from starcast.data.loading import build_dataset, named_sources
 from starcast.data.reading import Source
 from starcast.errors import require
 from starcast.evaluation.full import evaluate
@@ -57,10 +57,9 @@ class RatingDataModule(DatasetModule):
         )
         words = [f"data.{key}={spelled(value)}" for key, value in settings.items()]
         data = check(compose([f"data={name or 'file'}", "logger=none", *words])).data
-        given = read_sources(
-            {"ratings": ratings, "items": items, "users": users, "test": test}, data
-        )
-        self.dataset = build_dataset((read_tables(data) if name else {}) | given, data)
+        tables = {"ratings": ratings, "items": items, "users": users, "test": test}
+        given = {role: table for role, table in tables.items() if table is not None}
+        self.dataset = build_dataset({**(named_sources(data) if name else {}), **given}, data)
 
 
 class RatingModule(SolverModule):

@@ -3,7 +3,9 @@
 import json
 import logging
 import shlex
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -12,24 +14,27 @@ from typing import Any
 
 import torch
 import yaml
+from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from starcast.data.dataset import Dataset
 from starcast.data.loading import load_dataset
-from starcast.devices import describe
+from starcast.devices import describe, enough_memory
 from starcast.errors import require
 from starcast.files import replacing
 from starcast.folders import CONFIG, HEADING
 from starcast.inference.checkpoint import read_checkpoint
 from starcast.messages import printable
 from starcast.training.building import check_compatible, unused_inputs
-from starcast.training.claiming import claimed
-from starcast.training.processes import in_every_process, launched_as
+from starcast.training.claiming import claimed, continuable
+from starcast.training.config import config_loader
+from starcast.training.processes import in_every_process
 from starcast.training.resuming import require_resumable
 from starcast.training.schema import plain_config
 from starcast.training.settings import Settings, check
 from starcast.training.sizing import sized
 from starcast.training.targets import target_of
+from starcast.world import World
 
 log = logging.getLogger("starcast")
 
@@ -50,32 +55,53 @@ class Run:
 
 
 def run(config: DictConfig, folder: Path) -> Run:
+    with continuable(folder):
+        return in_processes(partial(_read_and_train, folder), config, folder)
+
+
+def in_processes(
+    work: Callable[[DictConfig, torch.device, World], None], config: DictConfig, folder: Path
+) -> Run:
+    """Do a run's work in each of its processes, and read the result from its folder."""
     settings = check(config)
-    device, place = settings.trainer.device(), launched_as(settings.trainer)
-    dataset = read_data(settings, device)
-    earlier = (
-        Path(settings.ckpt_path).parents[1]
-        if settings.ckpt_path and not settings.resume
-        else folder
-    )
-    if place and place[0].rank:
-        _train(check(sized(config, dataset, earlier)), dataset, folder, None)
+    job = partial(_in_job, work, config, HydraConfig.instance().cfg)
+    if not in_every_process(job, settings.trainer):
         return Run(folder, {})
-    if settings.ckpt_path:
-        _require_resumable(
-            check(sized(config, dataset, earlier)), dataset, Path(settings.ckpt_path)
-        )
-    with claimed(folder, settings.resume, CONFIG):
+    metrics = json.loads((folder / "metrics.json").read_text())
+    return Run(folder, metrics, settings.data.name == "demo", settings.sweep.objective)
+
+
+def _in_job(work: Callable[..., None], config: DictConfig, hydra: Any, *place: Any) -> None:
+    """The config may refer to Hydra's own settings, which a new process lacks."""
+    config_loader()
+    HydraConfig.instance().cfg = hydra
+    work(config, *place)
+
+
+def _read_and_train(folder: Path, config: DictConfig, device: torch.device, world: World) -> None:
+    settings, folder = check(config), world.first(folder)
+    chosen = world.each((settings.identity(), settings.data, settings.out, settings.resume))
+    require(
+        chosen.count(chosen[0]) == world.size,
+        f"the {world.size} tasks train one model together, but their settings differ; start "
+        "separate runs with one task each",
+    )
+    dataset = read_data(settings, device, world)
+    start = Path(settings.ckpt_path) if settings.ckpt_path else None
+    earlier = start.absolute().parents[1] if start and not settings.resume else folder
+    if start:
+        _require_resumable(check(sized(config, dataset, earlier)), dataset, start)
+    with nullcontext() if world.rank else claimed(folder, settings.resume, CONFIG):
         announce(settings, dataset, device, folder / "tensorboard")
-        return finish(sized(config, dataset, earlier, tell=True), dataset, folder)
+        finish(dataset, folder, None, sized(config, dataset, earlier, tell=True), device, world)
 
 
-def read_data(settings: Settings, device: torch.device) -> Dataset:
+def read_data(settings: Settings, device: torch.device, world: World = World()) -> Dataset:
     """And refuse whatever can be refused before anything is written."""
     # Importing Lightning takes seconds, and reading the data mostly leaves the interpreter free.
     with ThreadPoolExecutor(1) as pool:
         pool.submit(import_module, "starcast.training.stages")
-        dataset = load_dataset(settings.data, index_test_ids=settings.refit == "all")
+        dataset = load_dataset(settings.data, settings.refit == "all", world)
     from starcast.training.fit import require_usable
 
     check_compatible(settings, dataset, device)
@@ -84,7 +110,7 @@ def read_data(settings: Settings, device: torch.device) -> Dataset:
 
 
 def announce(settings: Settings, dataset: Dataset, device: torch.device, logs: Path) -> None:
-    processes = settings.trainer.processes
+    processes = max(settings.trainer.processes, dataset.world.size)
     log.info(printable("\n".join([dataset.summary(), *unused_inputs(settings, dataset)])))
     log.info(f"Device: {describe(device)}" + f", {processes} processes" * (processes > 1))
     if "tensorboard" in settings.logger:
@@ -92,19 +118,26 @@ def announce(settings: Settings, dataset: Dataset, device: torch.device, logs: P
         log.info(f"Watch with: tensorboard --logdir {shlex.quote(str(folder))}")
 
 
-def finish(config: DictConfig, dataset: Dataset, folder: Path, winner: Any = None) -> Run:
+def finish(
+    dataset: Dataset,
+    folder: Path,
+    winner: Any,
+    config: DictConfig,
+    device: torch.device,
+    world: World,
+) -> None:
     """Train, save and score in a claimed folder, if its checkpoints may be continued."""
-    from starcast.training.stages import stage_datasets
+    from starcast.training.stages import stage_datasets, train_and_save
 
-    settings = check(config)
-    if (folder / "checkpoints").exists():
+    settings, dataset = check(config), dataset.share(world)
+    if world.first((folder / "checkpoints").exists()):
         for stage, data in stage_datasets(settings, dataset, winner is not None).items():
             if (last := folder / "checkpoints" / stage / "last.ckpt").exists():
                 require_resumable(last, read_checkpoint(last), settings, data)
-    save_config(config, folder / CONFIG)
-    _train(settings, dataset, folder, winner)
-    metrics = json.loads((folder / "metrics.json").read_text())
-    return Run(folder, metrics, settings.data.name == "demo", settings.sweep.objective)
+    if not world.rank:
+        save_config(config, folder / CONFIG)
+    with enough_memory(settings.economy):
+        train_and_save(settings, dataset, folder, winner, device, world)
 
 
 def _require_resumable(settings: Settings, dataset: Dataset, path: Path) -> None:
@@ -122,9 +155,3 @@ def save_config(config: DictConfig, path: Path) -> None:
         saved["solver"] |= target_of(saved["solver"], "solver").lasting(saved["solver"], epochs)  # type: ignore[attr-defined]
     with replacing(path) as draft:
         draft.write_text(HEADING + "\n" + yaml.safe_dump(saved, sort_keys=False))
-
-
-def _train(settings: Settings, dataset: Dataset, folder: Path, winner: Any) -> None:
-    from starcast.training.stages import train_and_save
-
-    in_every_process(partial(train_and_save, settings, dataset, folder, winner), settings.trainer)

@@ -94,6 +94,11 @@ class Settings(RunSettings):
         own = getattr(own, "func", own)
         return bool(getattr(own, "higher_is_better", name in HIGHER_IS_BETTER))
 
+    @property
+    def economy(self) -> str:
+        """What to do about a GPU that is out of memory."""
+        return f"{self.solver.kind.economy}. Or set trainer.accelerator=cpu."
+
     def identity(self) -> dict[str, Any]:
         """What decides the model besides the data, which a resumed run must share."""
         flat = {"seed": self.seed, "refit": self.refit}

@@ -29,11 +29,12 @@ class Size(NamedTuple):
     @classmethod
     def of(cls, dataset: Dataset) -> "Size":
         """Validation rows are counted, so that a trial and its refit agree, but never read."""
-        train, val = dataset.train, dataset.val
-        users = tally(train.user, dataset.user_rows) + tally(val.user, dataset.user_rows)
-        items = tally(train.item, dataset.item_rows) + tally(val.item, dataset.item_rows)
-        ratings, rows = len(train) + len(val), np.count_nonzero(users) + np.count_nonzero(items)
-        return cls(ratings, ratings / int(rows), _shrinkage(train[:: len(train) // SAMPLE + 1]))
+        size, val = dataset.train_size, dataset.val
+        sides = zip(dataset.catalogue.row_counts, (val.user, val.item), strict=True)
+        rows = sum(np.count_nonzero(counts + tally(index, len(counts))) for counts, index in sides)
+        sample = dataset.train[dataset.own_rows(np.arange(0, size, size // SAMPLE + 1))]
+        ratings = size + len(val)
+        return cls(ratings, ratings / int(rows), _shrinkage(sample.map(dataset.world.joined)))
 
     @property
     def plenty(self) -> float:

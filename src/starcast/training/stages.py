@@ -14,13 +14,13 @@ from starcast.folders import HISTORY
 from starcast.inference.checkpoint import write_context
 from starcast.inference.store import load_model, read_history, save_model
 from starcast.inference.trained import Trained
-from starcast.solvers.base import World
 from starcast.training import board
 from starcast.training.building import own_parts
 from starcast.training.fit import Fitted, Place, Plan, fit
 from starcast.training.observers import Logs
 from starcast.training.settings import Settings
 from starcast.training.validation import fold_datasets, validate
+from starcast.world import World
 
 _SUMMARY = ("val/rmse", "val/mae", "val/nll", "test/rmse", "test/mae", "test/nll", "fit_seconds")
 
@@ -53,7 +53,7 @@ def stage_datasets(settings: Settings, dataset: Dataset, swept: bool = False) ->
         return {"": dataset}
     final = dataset.merged()
     if settings.refit == "all":
-        final = replace(final, train=(final.train + dataset.test).latest(), test=final.val)
+        final = replace(final, train=final.followed_by(dataset.test.latest()), test=final.val)
     return {"": dataset, "refit": final} if len(dataset.val) and not validated else {"": final}
 
 
@@ -93,7 +93,7 @@ def fit_stages(
 
     for stage, data in stage_datasets(settings, dataset, winner is not None).items():
         checkpoints = logs.folder / "checkpoints" / stage if files else None
-        if first and checkpoints:
+        if checkpoints:
             with timing("write"):
                 write_context(checkpoints, data)
         plans[stage] = replace(

@@ -60,7 +60,8 @@ class TrainerSettings:
     def device(self) -> torch.device:
         listed = isinstance(self.devices, list)
         needed = max(self.devices) + 1 if listed else 1 if self.devices == "auto" else self.devices
-        device = choose_device(self.accelerator, "trainer.accelerator", needed)
+        first = self.devices[0] if listed else None
+        device = choose_device(self.accelerator, "trainer.accelerator", needed, first)
         require(
             device.type == "cuda" or not listed,
             f"trainer.devices={self.devices} lists GPUs, but this run is on the CPU",
@@ -73,7 +74,12 @@ class TrainerSettings:
         if isinstance(self.devices, list):
             return self.devices
         if self.devices in ("auto", -1):
-            return list(range(torch.cuda.device_count() if self.device().type == "cuda" else 1))
+            gpu = (
+                self.accelerator != "cpu"
+                and torch.cuda.is_available()
+                and self.device().type == "cuda"
+            )
+            return list(range(torch.cuda.device_count() if gpu else 1))
         return list(range(self.devices))
 
     @property
@@ -85,7 +91,7 @@ def require_honoured(name: str, solver: Any, options: Mapping[str, Any], process
     """Refuse what a solver would otherwise ignore."""
     require(
         solver.several_processes or processes == 1,
-        f"solver={name} runs on one device; for several use solver=gibbs or solver=autograd",
+        f"solver={name} runs on one device; for several use gibbs, sgd or autograd",
     )
     require(
         options.get("precision") not in ("16-true", "bf16-true"),

@@ -23,9 +23,13 @@ def fold_datasets(settings: Settings, dataset: Dataset) -> list[Dataset]:
     blind = replace(dataset, test=dataset.test[:0])
     if not settings.folds:
         return [blind]
-    ratings = dataset.train + dataset.val
-    masks = folds(ratings, settings.folds, settings.data.seed)
-    return [replace(blind, train=ratings[~held], val=ratings[held]) for held in masks]
+    ratings, world = dataset.followed_by(dataset.val), dataset.world
+    return [
+        replace(
+            blind, train=ratings[~held].map(world.reshared), val=ratings[held].map(world.joined)
+        )
+        for held in folds(ratings, settings.folds, settings.data.seed, world)
+    ]
 
 
 def validate(

@@ -1,6 +1,7 @@
 """Sets a chain up from a problem: the order of the ratings, the features and the terms."""
 
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import torch
@@ -18,10 +19,10 @@ from starcast.solvers.gibbs.chain import Chain
 from starcast.solvers.gibbs.cutpoints import Cutpoints
 from starcast.solvers.gibbs.draws import Draws
 from starcast.solvers.gibbs.features import Design
-from starcast.solvers.gibbs.layout import Layout, Shard
+from starcast.solvers.gibbs.layout import Layout, Shard, Transposition
 from starcast.solvers.gibbs.ordering import piecewise, sort_by_time, stable_order
 from starcast.solvers.gibbs.side import Effect, Side
-from starcast.threads import parallel_map
+from starcast.world import World
 
 DEVIATIONS = {"bias": 0.4, "drift": 0.05, "window": 0.15}  # of each kind of effect, at the start
 WINDOW_RATINGS = 2  # on average; with fewer, a window bias cannot be told from noise
@@ -73,22 +74,28 @@ def assemble(
     problem: Problem, scorer: Factorization, settings: GibbsSettings, kernel: GibbsKernel
 ) -> tuple[Chain, dict[str, Rows]]:
     """A chain at its starting point. The scorer gains the time terms that the chain samples."""
-    train, draws = problem.train, Draws(problem, 0)
+    world, draws = problem.world, Draws(problem, 0)
     user_counts, item_counts = problem.counts()
     # The chain's rows are those that have ratings.
-    items = (item_counts > 0).cumsum(0).int() - 1
-    order, item = stable_order(train.user), torch.empty_like(train.item)
-    by_user = Layout(user_counts[user_counts > 0], item, kernel.PIECE, problem.world)
+    users, items = ((own > 0).cumsum(0).int() - 1 for own in (user_counts, item_counts))
+    layouts = [Layout(own[own > 0], kernel, world) for own in (user_counts, item_counts)]
+    by_user, item, train = layouts[0], layouts[0].other, problem.train
+    if world.size > 1:
+        train = train.apply(by_user.route(users.index_select(0, train.user)))
+    order = stable_order(train.user)
 
     def arrange(shard: Shard) -> None:
         sort_by_time(rows := order[shard.ratings], train)
         item[shard.ratings] = items[train.item[rows]]
 
-    parallel_map(arrange, by_user.shards)
-    by_item = stable_order(item)
-    user = torch.repeat_interleave(by_user.counts.int()).index_select(0, by_item)
-    layouts = by_user, Layout(item_counts[item_counts > 0], user, kernel.PIECE, problem.world)
-    implicit = list(features.implicit_features(*layouts, settings.rated_by, problem.seed_for(2)))
+    by_user.each(arrange)
+    by_item, own = Transposition(by_user, layouts[1]), by_user.owned[world.rank]
+    layouts[1].other.copy_(
+        by_item(torch.repeat_interleave(by_user.counts[own].int()).add_(own.start))
+    )
+    implicit = list(
+        features.implicit_features(layouts[0], layouts[1], settings.rated_by, problem.seed_for(2))
+    )
     content = content_blocks(problem, scorer)
     if not settings.side_features:
         content = [], [0 * block for block in content[1]]
@@ -104,13 +111,19 @@ def assemble(
 
         effects = {}
         if getattr(scorer, f"{name}_bias").requires_grad:
-            effects["bias"] = Effect(layout.shards, design, DEVIATIONS["bias"], None, listed)
+            effects["bias"] = Effect(
+                layout.shards, layout.owned, design, DEVIATIONS["bias"], None, listed
+            )
         elif name == "item" and any(block.any() for block in known):
-            effects["bias"] = Effect(layout.shards, Design.of(known), 1, None, listed, tied=True)
+            effects["bias"] = Effect(
+                layout.shards, layout.owned, Design.of(known), 1, None, listed, tied=True
+            )
         if train.time is not None and getattr(settings, f"{name}_drift"):
-            age = _add_drift(scorer, name, train, order)
-            own = (age.index_select(0, by_item), (item, age)) if name == "item" else (age, None)
-            effects["drift"] = Effect(layout.shards, Design.of(basic), DEVIATIONS["drift"], *own)
+            age = _add_drift(scorer, name, train, order, world)
+            ages = (by_item(age), (item, age)) if name == "item" else (age, None)
+            effects["drift"] = Effect(
+                layout.shards, layout.owned, Design.of(basic), DEVIATIONS["drift"], *ages
+            )
         if name == "user":
             effects |= _add_window_biases(scorer, train, order, layout, settings.moods)
         sides.append(Side(layout, design, effects, scorer.rank, settings.row_noise, kernel, draws))
@@ -127,11 +140,15 @@ def assemble(
     return Chain(sides[0], sides[1], by_item, observed), rows
 
 
-def _add_drift(scorer: Factorization, name: str, train: Batch, order: Tensor) -> Tensor:
+def _add_drift(
+    scorer: Factorization, name: str, train: Batch, order: Tensor, world: World
+) -> Tensor:
     """Give the scorer a drift, and return each rating's age."""
     index, time = getattr(train, name), train.time
     assert time is not None
-    drift = scorer.drifts[name] = Drift.spanning(len(getattr(scorer, f"{name}_bias")), index, time)
+    drift = scorer.drifts[name] = Drift.spanning(
+        len(getattr(scorer, f"{name}_bias")), index, time, world
+    )
     return piecewise(lambda rows: drift.age(index[rows], time[rows]), order)
 
 
@@ -145,20 +162,30 @@ def _add_window_biases(
         timed = (~train.time.isnan())[order].float()  # a rating without a time has no window bias
     for seconds in lengths if train.time is not None else []:
         assert train.time is not None
-        bias, shards, keys, count = WindowBias.of_length(seconds, order.device), [], [], 0
+        bias, world = WindowBias.of_length(seconds, order.device), layout.world
+        found, count, most = [], 0, min(room, layout.size / WINDOW_RATINGS)
         for shard in layout.shards:
-            rows = order[shard.ratings]
-            own, sizes = bias.key(train.user[rows], train.time[rows]).unique_consecutive(
-                return_counts=True
-            )
-            shards.append(shard.regrouped(count, sizes))
-            keys.append(own)
-            if (count := count + len(own)) > min(room, train.size / WINDOW_RATINGS):
-                return effects
-        bias.keys, bias.effect = torch.cat(keys), torch.zeros(count, device=order.device)
+            if count <= most:
+                rows = order[shard.ratings]
+                keys = bias.key(train.user[rows], train.time[rows])
+                found.append(keys.unique_consecutive(return_counts=True))
+                count += len(found[-1][0])
+        ends = [0, *accumulate(world.each(count))]
+        if (count := ends[-1]) > most:
+            return effects
+        starts = accumulate((len(keys) for keys, _ in found), initial=ends[world.rank])
+        shards = [
+            own.regrouped(next(starts), sizes)
+            for own, (_, sizes) in zip(layout.shards, found, strict=True)
+        ]
+        bias.keys = world.joined(torch.cat([bias.keys, *(keys for keys, _ in found)]))
+        bias.effect = torch.zeros(count, device=order.device)
         scorer.window_biases.append(bias)
         # No features: an unseen window must have a mean of zero.
         design = Design.of([torch.zeros(count, 1, device=order.device)])
-        effects[f"window{len(effects)}"] = Effect(shards, design, DEVIATIONS["window"], timed)
+        owned = [slice(*own) for own in pairwise(ends)]
+        effects[f"window{len(effects)}"] = Effect(
+            shards, owned, design, DEVIATIONS["window"], timed
+        )
         room -= count
     return effects

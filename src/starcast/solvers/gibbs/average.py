@@ -100,7 +100,7 @@ class Average:
             posterior[shard.rows] = shard.total(gap.square_())
 
         side.layout.each(measure)
-        side.layout.exchange_rows(posterior)
+        side.layout.exchange(posterior)
         return posterior / side.layout.counts * (self.samples / max(self.samples - 1, 1))
 
     def _merge_factors(self, users: Tensor, items: Tensor, share: float) -> None:

@@ -1,4 +1,4 @@
-"""One sweep of the Gibbs sampler.
+"""One pass of the Gibbs sampler.
 
     latent(u, i) ~ N(score(u, i), 1 / (precision * user precision * item precision))
 
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from starcast.solvers.gibbs.cutpoints import Cutpoints, LatentNoise
 from starcast.solvers.gibbs.draws import Draws
-from starcast.solvers.gibbs.layout import Shard
+from starcast.solvers.gibbs.layout import Shard, Transposition
 from starcast.solvers.gibbs.side import Side, SideNoise
 
 SETTLING_SWEEPS = 3  # with the priors fixed, so that they do not learn from the starting point
@@ -21,19 +21,21 @@ SETTLING_SWEEPS = 3  # with the priors fixed, so that they do not learn from the
 class Chain(nn.Module):
     """Ratings are listed by user; `by_item` reorders that list by item.
 
+    Across processes a pass takes three collectives: the users, the errors, and the items.
+
     `observed` is the latent values themselves, or the cutpoints that know their levels.
     """
 
     precision: Tensor
 
     def __init__(
-        self, users: Side, items: Side, by_item: Tensor, observed: Tensor | Cutpoints
+        self, users: Side, items: Side, by_item: Transposition, observed: Tensor | Cutpoints
     ) -> None:
         super().__init__()
         self.users, self.items, self.by_item = users, items, by_item
         self.cutpoints = observed if isinstance(observed, Cutpoints) else None
         self.latent = observed if isinstance(observed, Tensor) else None
-        self.register_buffer("precision", torch.ones(1, device=by_item.device))
+        self.register_buffer("precision", torch.ones(1, device=users.factors.device))
 
     def iterate(self, number: int, draws: Draws) -> None:
         users, items, cutpoints = self.users, self.items, self.cutpoints
@@ -41,18 +43,20 @@ class Chain(nn.Module):
             if part and number >= SETTLING_SWEEPS:
                 part.update_priors(draws)
 
-        size = len(self.by_item)
-        latent_noise = cutpoints.noise(size, draws) if cutpoints else None
+        size = users.layout.size
+        latent_noise = cutpoints.noise(users.layout, draws) if cutpoints else None
         # A shard is done with its noise before it has errors, so they can share the memory.
-        errors = latent_noise.latent if latent_noise else self.precision.new_empty(size)
+        errors = (
+            latent_noise.latent
+            if latent_noise
+            else self.precision.new_empty(len(users.layout.other))
+        )
         users.layout.each(partial(self._update_users, errors, latent_noise, users.noise(draws)))
-        users.exchange()
-        users.layout.exchange_ratings(errors)
-        if cutpoints and cutpoints.personal:
-            users.layout.exchange_rows(cutpoints.log_gaps)
+        users.exchange(*([cutpoints.log_gaps] if cutpoints and cutpoints.personal else []))
 
+        errors = self.by_item.route(errors)
         items.layout.each(partial(self._update_items, errors, items.noise(draws)))
-        items.exchange()
+        items.exchange(items.sums)
 
         squares = items.sums[:, 2].sum() / self.precision
         shape = torch.full_like(self.precision, 1 + size / 2)
@@ -82,6 +86,6 @@ class Chain(nn.Module):
         errors[shard.ratings] = error
 
     def _update_items(self, errors: Tensor, noise: SideNoise, shard: Shard) -> None:
-        error = errors.index_select(0, self.by_item[shard.ratings])
+        error = errors.index_select(0, self.by_item.order[shard.ratings])
         weight = self._weight(shard, self.items, self.users)
         self.items.update(shard, self.users, weight, error, noise)

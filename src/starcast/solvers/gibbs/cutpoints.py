@@ -38,14 +38,12 @@ class Cutpoints(nn.Module):
         super().__init__()
         self.levels, gaps, rows = len(shared) + 1, len(shared) - 1, len(users.counts)
         self.personal = personal and 0 < gaps <= MAX_INFERRED_LEVELS - 2
-        self.cells, usage = [], []
+        self.cells, self.usage = [], shared.new_empty(rows, self.levels)
         for shard in users.shards:
-            cell = shard.row * self.levels + level[shard.ratings]
-            usage.append(
-                cell.bincount(minlength=(shard.rows.stop - shard.rows.start) * self.levels)
-            )
-            self.cells.append(narrowed(cell, len(usage[-1])))
-        self.usage = torch.cat(usage).view(rows, -1).float()
+            cell, usage = shard.row * self.levels + level[shard.ratings], self.usage[shard.rows]
+            usage.view(-1).copy_(cell.bincount(minlength=usage.numel()))
+            self.cells.append(narrowed(cell, usage.numel()))
+        users.exchange(self.usage)
 
         # cutpoints = centre + gaps @ spacing; the mean is weighted by the ratings near each one.
         share = self.usage.sum(0)
@@ -63,10 +61,14 @@ class Cutpoints(nn.Module):
     def values(self, log_gaps: Tensor) -> Tensor:
         return log_gaps.exp() @ self.spacing + self.centre
 
-    def noise(self, ratings: int, draws: Draws) -> LatentNoise:
+    def noise(self, users: Layout, draws: Draws) -> LatentNoise:
         rounds, (rows, gaps) = PROPOSALS * self.personal, self.log_gaps.shape
         proposals = draws.normal(rounds, rows, gaps)
-        return LatentNoise(draws.uniform(ratings), proposals, draws.uniform(rounds, rows).log_())
+        return LatentNoise(
+            draws.uniform_part(users.size, users.span),
+            proposals,
+            draws.uniform(rounds, rows).log_(),
+        )
 
     def update_priors(self, draws: Draws) -> None:
         """The normal-Wishart draw, worth one user at the shared gaps."""

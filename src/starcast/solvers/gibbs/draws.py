@@ -1,4 +1,4 @@
-"""Random numbers for one sweep."""
+"""Random numbers for one pass."""
 
 import math
 
@@ -8,28 +8,36 @@ from torch import Tensor
 from starcast.solvers.base import Problem
 from starcast.threads import parallel_map
 
-PAGE = 1 << 18
+PAGE = {"cpu": 1 << 18, "cuda": 1 << 24}  # numbers from one generator
 
 
 class Draws:
-    """Every process draws whole arrays in the same order, however it splits the work on them."""
+    """Every process gets the same numbers, however it splits the work on them."""
 
-    def __init__(self, problem: Problem, sweep: int) -> None:
-        self.problem, self.sweep, self.arrays = problem, sweep, 0
-        self.device, self.generator = problem.device, problem.generator(1, sweep)
+    def __init__(self, problem: Problem, number: int) -> None:
+        self.problem, self.number, self.arrays = problem, number, 0
+        self.device, self.generator = problem.device, problem.generator(1, number)
 
-    def _fill(self, method: str, shape: tuple[int, ...]) -> Tensor:
-        out = torch.empty(shape, device=self.device)
-        if out.is_cuda or out.numel() <= PAGE:
-            return getattr(out, method)(generator=self.generator)
+    def _fill(self, method: str, shape: tuple[int, ...], part: slice | None = None) -> Tensor:
+        """Of a `part` of a long vector, only the pages that it touches are drawn."""
+        count, page = math.prod(shape), PAGE[self.device.type]
+        if count <= page:
+            out = getattr(torch.empty(shape, device=self.device), method)(generator=self.generator)
+            return out[part] if part else out
         self.arrays += 1
+        start, stop, _ = (part or slice(None)).indices(count)
+        first = start // page * page
+        out = torch.empty(min(stop + -stop % page, count) - first, device=self.device)
 
-        def fill(page: tuple[int, Tensor]) -> None:
-            generator = self.problem.generator(1, self.sweep, self.arrays, page[0])
-            getattr(page[1], method)(generator=generator)
+        def fill(own: tuple[int, Tensor]) -> None:
+            generator = self.problem.generator(1, self.number, self.arrays, own[0])
+            getattr(own[1], method)(generator=generator)
 
-        parallel_map(fill, enumerate(out.view(-1).split(PAGE)))
-        return out
+        parallel_map(fill, enumerate(out.split(page), first // page))
+        return out[start - first : stop - first] if part else out.view(shape)
+
+    def uniform_part(self, count: int, part: slice) -> Tensor:
+        return self._fill("uniform_", (count,), part)
 
     def normal(self, *shape: int) -> Tensor:
         return self._fill("normal_", shape)

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from starcast.models.linalg import Incidence, cross, leading_directions, times
 from starcast.solvers.gibbs.layout import Layout, Shard
-from starcast.threads import parallel_map
 
 MAX_VALUES = 1 << 26  # users and items times dimensions: 268 MB
 RATINGS_PER_DIMENSION = 600  # fewer do not pay for the time that a dimension takes
@@ -53,11 +52,15 @@ def activity(counts: Tensor) -> Tensor:
 
 
 def _sum_over_ratings(layout: Layout, other: Tensor) -> Tensor:
-    def one(shard: Shard) -> Tensor:
-        index, starts = shard.groups.other, shard.groups.starts.int()
-        return torch.nn.functional.embedding_bag(index, other, starts[:-1], mode="sum")
+    sums = other.new_empty(len(layout.counts), other.shape[1])
 
-    return torch.cat(parallel_map(one, layout.shards))
+    def one(shard: Shard) -> None:
+        index, starts = shard.groups.other, shard.groups.starts.int()
+        sums[shard.rows] = torch.nn.functional.embedding_bag(index, other, starts[:-1], mode="sum")
+
+    layout.each(one)
+    layout.exchange(sums)
+    return sums
 
 
 def implicit_features(
@@ -69,7 +72,7 @@ def implicit_features(
     D^-1/4 R D^-1/4, and a row's features are scaled by its count^-1/2. They come in blocks that
     double in size, so weaker ones can be shrunk more.
     """
-    supported = max(len(users.other) // RATINGS_PER_DIMENSION, 16)
+    supported = max(users.size // RATINGS_PER_DIMENSION, 16)
     affordable = MAX_VALUES // (len(users.counts) + len(items.counts))
     size = min(dimensions, supported, affordable, len(users.counts), len(items.counts))
     if not size:

@@ -2,25 +2,23 @@
 
 import math
 from collections.abc import Callable
-from itertools import pairwise
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from starcast.kernels.interface import Groups
-from starcast.solvers.base import World
+from starcast.kernels.interface import GibbsKernel, Groups
+from starcast.solvers.gibbs.ordering import stable_order
 from starcast.threads import parallel_map
+from starcast.world import Route, World
 
 CPU_SHARD = 1 << 17
-CUDA_SHARD = 1 << 25
+CUDA_SCRATCH = 500e6  # bytes that the update of a shard may take on a GPU
 
 
 def narrowed(index: Tensor, size: int) -> Tensor:
     """Indices below `size` in the smallest type. They are widened a shard at a time."""
-    if index.is_cuda:
-        return index.int()
     return index.to(
         torch.uint8 if size <= 1 << 8 else torch.int16 if size <= 1 << 15 else torch.int32
     )
@@ -58,33 +56,55 @@ class Shard(NamedTuple):
 class Layout:
     """One side of the ratings. Rows are numbered among those that have ratings.
 
-    CPU shards depend on the data alone, so threads and processes do not change the result.
+    A process holds the ratings of its own `shards`, which are at `span` among all. The caller
+    fills in `other`, their rows on the other side. CPU shards depend on the data alone, so threads
+    and processes do not change the result.
     """
 
-    def __init__(self, counts: Tensor, other: Tensor, piece: int, world: World) -> None:
-        self.counts, self.other, self.world = counts, other, world
+    def __init__(self, counts: Tensor, kernel: GibbsKernel, world: World) -> None:
+        self.counts, self.world = counts, world
+        starts = costs = pad(counts.cumsum(0), (1, 0))
+        self.size = int(starts[-1])
+        wanted = 2 * math.ceil(self.size / CPU_SHARD / 2)
         if counts.is_cuda:
-            wanted = world.size * math.ceil(len(other) / CUDA_SHARD / world.size)
-        else:
-            wanted = 2 * math.ceil(len(other) / CPU_SHARD / 2)
-        starts = pad(counts.cumsum(0), (1, 0))
-        marks = torch.arange(wanted + 1, device=counts.device) * len(other) // wanted
-        edges = torch.searchsorted(starts, marks).unique()
-        bounds = list(zip(edges.tolist(), starts[edges].tolist(), strict=True))
+            costs = pad((counts * kernel.SCRATCH[0] + kernel.SCRATCH[1]).cumsum(0), (1, 0))
+            wanted = world.size * math.ceil(int(costs[-1]) / CUDA_SCRATCH / world.size)
+        marks = torch.arange(wanted + 1, device=counts.device) * costs[-1] // wanted
+        edges = torch.searchsorted(costs, marks).unique()
+        rows, ratings = edges.tolist(), starts[edges].tolist()
+        shares = [world.share(len(rows) - 1, rank) for rank in range(world.size)]
+        self.owned = [slice(rows[share.start], rows[share.stop]) for share in shares]
+        own = shares[world.rank]
+        self.span = slice(first := ratings[own.start], ratings[own.stop])
+        self.other = counts.new_empty(self.span.stop - first, dtype=torch.int32)
         self.shards = []
-        for number, ((row, rating), (next_row, next_rating)) in enumerate(pairwise(bounds)):
-            rows, ratings = slice(row, next_row), slice(rating, next_rating)
-            groups = Groups.of(counts[rows], other[ratings], piece)
-            index = narrowed(torch.repeat_interleave(counts[rows].int()), next_row - row)
-            self.shards.append(Shard(number, rows, ratings, groups, index))
+        for number, n in enumerate(range(own.start, own.stop)):
+            part, at = slice(*rows[n : n + 2]), slice(ratings[n] - first, ratings[n + 1] - first)
+            groups = Groups.of(counts[part], self.other[at], kernel.PIECE)
+            index = narrowed(torch.repeat_interleave(counts[part].int()), part.stop - part.start)
+            self.shards.append(Shard(number, part, at, groups, index))
 
     def each(self, work: Callable[[Shard], None]) -> None:
-        """Run `work` on this process's shards."""
-        parallel_map(work, self.shards[self.world.share(len(self.shards))])
+        parallel_map(work, self.shards)
 
-    def exchange_rows(self, *tables: Tensor) -> None:
-        for table in tables:
-            self.world.exchange(table, [shard.rows for shard in self.shards])
+    def route(self, row: Tensor) -> Route:
+        """Takes ratings to the processes that own these rows."""
+        sizes = torch.tensor([own.stop - own.start for own in self.owned], device=row.device)
+        return Route(self.world, torch.repeat_interleave(sizes), row)
 
-    def exchange_ratings(self, values: Tensor) -> None:
-        self.world.exchange(values, [shard.ratings for shard in self.shards])
+    def exchange(self, *tables: Tensor) -> None:
+        self.world.exchange([(table, self.owned) for table in tables])
+
+
+class Transposition:
+    """From a value for each rating listed by user, to the same listed by item.
+
+    `route` brings the values to the items' processes, and `order` sorts what arrives.
+    """
+
+    def __init__(self, users: Layout, items: Layout) -> None:
+        self.route = items.route(users.other)
+        self.order = stable_order(self.route(users.other))
+
+    def __call__(self, values: Tensor) -> Tensor:
+        return self.route(values).index_select(0, self.order)

@@ -21,9 +21,9 @@ FIRST_DEVIATION = 0.2  # of the factors' prior
 class Effect(nn.Module):
     """A term `values[group] * multiplier` of the score, whose groups each lie within one row.
 
-    The groups are the rows of `shards`, and `multiplier` lists the ratings in their order. An
-    item's effect also has `listed_by_user`: each rating's group and multiplier, listed by user. A
-    `tied` effect equals its prior mean.
+    The groups are the rows of `shards`, and each process has `owned` some. `multiplier` lists
+    the ratings in their order. An item's effect also has `listed_by_user`:
+    each rating's group and multiplier, listed by user. A `tied` effect equals its prior mean.
     """
 
     values: Tensor
@@ -31,6 +31,7 @@ class Effect(nn.Module):
     def __init__(
         self,
         shards: list[Shard],
+        owned: list[slice],
         design: Design,
         deviation: float,
         multiplier: Tensor | None = None,
@@ -39,7 +40,7 @@ class Effect(nn.Module):
     ) -> None:
         super().__init__()
         self._shards, self._multiplier, self._listed_by_user = shards, multiplier, listed_by_user
-        self.spans, self.tied = [shard.rows for shard in shards], tied
+        self.owned, self.tied = owned, tied
         self.prior = LinearPrior(design, 1, deviation)
         self.register_buffer("values", design.matrix.new_zeros(len(design.matrix)))
 
@@ -160,7 +161,8 @@ class Side(nn.Module):
             sums *= self.precision[rows, None]
         self.sums[rows] = sums
 
-    def exchange(self) -> None:
-        self.layout.exchange_rows(self.factors, self.precision, self.sums)
-        for effect in self.effects.values():
-            self.layout.world.exchange(effect.values, effect.spans)
+    def exchange(self, *more: Tensor) -> None:
+        """Tell the other processes of this one's rows, also in these further tables."""
+        tables = [(own, self.layout.owned) for own in (self.factors, self.precision, *more)]
+        effects = [(effect.values, effect.owned) for effect in self.effects.values()]
+        self.layout.world.exchange(tables + effects)

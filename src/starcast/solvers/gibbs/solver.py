@@ -23,6 +23,10 @@ class Gibbs(Solver):
     link = "probit"
     memory = (40, 64)
     remedy = "try another seed, or solver=sgd"
+    economy = (
+        "Share the ratings among more GPUs with trainer.devices, or use solver=sgd. With many "
+        "users or items, lower model.rank and solver.rated_by"
+    )
     Settings = GibbsSettings
 
     @classmethod
@@ -41,7 +45,7 @@ class Gibbs(Solver):
             head.link == "probit",
             f"solver=gibbs needs the probit link; for {head.link} use solver=sgd or autograd",
         )
-        kernels.resolve(settings["kernels"], device)
+        kernels.require_possible(settings["kernels"], device)
 
     @classmethod
     def lasting(cls, settings: dict[str, Any], epochs: int) -> dict[str, int]:
@@ -61,14 +65,14 @@ class Gibbs(Solver):
         self.steps_per_epoch = settings.sweeps_per_epoch
         self.epochs = math.ceil(settings.sweeps / self.steps_per_epoch)
         self.burn_in_epochs = math.ceil(settings.burn_in / self.steps_per_epoch)
-        self.kernels = kernels.resolve(settings.kernels, problem.device)
+        self.kernels = problem.kernels(settings.kernels)
         self.chain, rows = assemble(problem, scorer, settings, kernels.load(self.kernels, "gibbs"))
         self.average = Average(self.chain, rows, scorer, head)
 
     @torch.no_grad()
     def step(self, epoch: int, index: int) -> None:
-        sweep = epoch * self.steps_per_epoch + index
-        self.chain.iterate(sweep, Draws(self.problem, sweep + 1))
+        number = epoch * self.steps_per_epoch + index
+        self.chain.iterate(number, Draws(self.problem, number + 1))
         self.average.add()
 
     @torch.no_grad()
@@ -76,7 +80,7 @@ class Gibbs(Solver):
         self.average.close_window(1 / max(epoch + 1 - self.burn_in_epochs, 1))
 
     def ratings_per_epoch(self) -> int:
-        return self.steps_per_epoch * self.problem.train.size
+        return self.steps_per_epoch * self.problem.size
 
     def state_dict(self) -> dict[str, Any]:
         return {"chain": self.chain.state_dict(), "means": self.average.means}
