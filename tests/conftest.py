@@ -37,3 +37,22 @@ def scratch_folder(tmp_path, monkeypatch):
     for name in ("handlers", "level", "propagate"):  # which the command sets
         monkeypatch.setattr(log := logging.getLogger("starcast"), name, getattr(log, name))
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """The machine's GPU or, if it has none, a pretend one on which Triton fails its check."""
+    from pretend_card import pretend_card
+
+    from starcast import devices, kernels
+    from starcast.kernels.verdict import Verdict
+
+    if torch.cuda.is_available():
+        monkeypatch.delenv("STARCAST_CACHE")  # so that the kernels are checked only once
+        yield None
+        return
+    monkeypatch.setattr(kernels, "verdict_on", lambda _: Verdict("the card is pretended", {}))
+    with pretend_card() as pretended:
+        yield pretended
+    devices.fault_of.cache_clear()
+    devices.say_once.cache_clear()

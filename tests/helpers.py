@@ -166,14 +166,16 @@ FORKS.set_forkserver_preload(LIBRARIES)
 multiprocessing.forkserver.set_forkserver_preload = lambda _: None  # Starcast would add itself
 
 
-def forked(words, **variables):
-    """Start `starcast WORDS` in a process of its own, with its output in PID.log."""
+def forked(words, cards=0, **variables):
+    """Start `starcast WORDS` in a process with so many pretend `cards`. It writes to PID.log."""
     start = (
         f"import os, runpy, sys; os.environ.update({dict(os.environ) | variables!r}); "
         f"sys.argv = {['starcast', *map(str, words)]!r}; sys.path.remove({str(TESTS)!r}); "
         "log = os.open(f'{os.getpid()}.log', os.O_WRONLY | os.O_CREAT | os.O_APPEND); "
         "os.dup2(log, 1); os.dup2(log, 2); runpy.run_module('starcast', None, '__main__')"
     )
+    if cards:
+        start = f"import pretend_card as p; c = p.pretend_card({cards}); c.__enter__(); {start}"
     (process := FORKS.Process(target=exec, args=(start, {}))).start()
     return process
 

@@ -1,9 +1,11 @@
 """The sizes that Starcast takes, and refusing what would not fit in memory."""
 
+import math
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pyarrow as pa
 
 from starcast.errors import require
 
@@ -35,3 +37,9 @@ def require_memory(size: float, what: str, remedy: str) -> None:
         f"{what} would need about {size / 1e9:,.1f} GB of memory, and this process may use "
         f"{total / 1e9:.1f} GB: {remedy}",
     )
+
+
+def release_memory(ratings: float = math.inf) -> None:
+    """Hand freed memory back, so that the next stage does not add to it. Few ratings need not."""
+    for pool in (pa.default_memory_pool(), pa.system_memory_pool()) if ratings > 1 << 24 else ():
+        pool.release_unused()

@@ -31,7 +31,8 @@ def _send(collective: str, values: Values, rows: int | None, *more: Any) -> Valu
         getattr(torch.distributed, collective)(out := sent.clone(), *more)
     else:
         out = sent.new_empty(rows, *sent.shape[1:])
-        getattr(torch.distributed, collective)(out, sent.contiguous(), *more)
+        places = [*out.split(len(sent))] if collective == "all_gather" else out
+        getattr(torch.distributed, collective)(places, sent.contiguous(), *more)
     return out.cpu().numpy() if array else out.to(given.device)  # type: ignore[return-value]
 
 
@@ -122,7 +123,8 @@ class World:
         room = max(1, *map(sum, lengths))
         own = [table[owned[self.rank]].reshape(-1) for table, owned in tables]
         packed = torch.cat([*own, own[0].new_empty(room - sum(lengths[self.rank]))])
-        arrived = _send("all_gather_into_tensor", packed, room * self.size).view(self.size, room)
+        del own
+        arrived = _send("all_gather", packed, room * self.size).view(self.size, room)
         for rank, sizes in enumerate(lengths):
             parts = arrived[rank, : sum(sizes)].split(sizes)
             for (table, owned), part in zip(tables, parts, strict=True):

@@ -85,14 +85,15 @@ def test_numba_equals_the_reference_taken_one_rating_at_a_time(rank, l1, ordinal
     schedule = scheduled(cpu_sgd, torch.randint(15, (400,)), torch.randint(200, (400,)), CPU)
     sides, slopes = (side(15, rank, l1, CPU), side(200, rank, l1, CPU)), slopes_for(ordinal, CPU)
     expected = [twin(s) for s in sides]
-    singly = Schedule(*schedule[:3], torch.arange(401))
+    joint = reference_sgd.JointTable(*expected, doubled(slopes))
+    pairs, target = joint.columns(schedule)
     for number, cells in enumerate(diagonals := cpu_sgd.diagonals(schedule, 3)):
         for cell in cells:
             length = -((cell.start - cell.stop) // cpu_sgd.STREAMS)
             for n in sorted(range(cell.start, cell.stop), key=lambda n: (n - cell.start) % length):
                 rate = 1 - 0.5 * number / len(diagonals)
-                run = torch.tensor([n])
-                reference_sgd.process_runs(singly, run, *expected, doubled(slopes), rate)
+                joint.step(pairs[n : n + 1], target[n : n + 1], rate)
+    joint.write_back()
     cpu_sgd.sgd_pass(schedule, *sides, slopes, (1.0, 0.5), 3)
     assert_same(sides, expected)
 

@@ -12,7 +12,7 @@ import starcast
 from starcast import kernels
 from starcast.kernels import cpu_gibbs
 from starcast.kernels.interface import Draw, Groups
-from starcast.solvers.gibbs.average import truncate
+from starcast.solvers.gibbs.average import truncation
 from starcast.solvers.gibbs.cutpoints import Cutpoints
 from starcast.solvers.gibbs.draws import Draws, truncated_normal
 from starcast.solvers.gibbs.features import Design
@@ -123,7 +123,8 @@ def test_priors_learn_planted_weights_precisions_and_shape(draws):
 
 def test_truncation_is_the_best_low_rank_fit():
     a, b = torch.randn(60, 8), torch.randn(40, 8)
-    users, items = truncate(a, b, (torch.ones(60), torch.ones(40)), 3)
+    left, right = truncation(((a.T @ a).double(), (b.T @ b).double()), 3)
+    users, items = a @ left.float(), b @ right.float()
     u, s, vt = torch.linalg.svd(a @ b.T)
     torch.testing.assert_close(users @ items.T, u[:, :3] * s[:3] @ vt[:3], atol=0.02, rtol=0)
 

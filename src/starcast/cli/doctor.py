@@ -8,7 +8,7 @@ import torch
 
 from starcast.devices import describe, fault_of, no_gpu
 from starcast.kernels import proof
-from starcast.kernels.verdict import facts, obstacle, verdict
+from starcast.kernels.verdict import facts, obstacle, verdict_on
 from starcast.threads import torch_threads
 from starcast.training.cluster import launch
 from starcast.version import __version__
@@ -35,7 +35,7 @@ def _examine(device: torch.device) -> bool:
         print(f"  Unusable: {fault}")
         return False
     print("\n".join(f"  {name}: {value}" for name, value in facts(device).items()))
-    found = None if obstacle(device) else verdict(device, afresh=True)
+    found = None if obstacle(device) else verdict_on(device, afresh=True)
     if found and not found.fault:
         print(
             "  solver.kernels=auto takes triton, which has passed its check against the reference"

@@ -97,7 +97,8 @@ class Catalogue:
 
     def counts(self, ratings: Ratings) -> tuple[np.ndarray, np.ndarray]:
         """For each of these rows, the training ratings of its user, and of its item."""
-        return self.row_counts[0][ratings.user], self.row_counts[1][ratings.item]
+        users, items = (counts.astype(np.int32) for counts in self.row_counts)
+        return gather(users, ratings.user), gather(items, ratings.item)
 
     def unknown(self, ratings: Ratings) -> dict[str, int]:
         """How many of these rows have a user, and an item, with no rating in training."""

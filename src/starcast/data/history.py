@@ -36,6 +36,11 @@ class Csr:
     def counts(self) -> np.ndarray:
         return np.diff(self.starts)
 
+    def part(self, rows: slice) -> "Csr":
+        """These consecutive rows, without a copy of their members."""
+        starts = self.starts[rows.start : rows.stop + 1]
+        return Csr(starts - starts[0], self.members[starts[0] : starts[-1]])
+
     def owners(self) -> np.ndarray:
         """The row of each member."""
         return np.repeat(np.arange(len(self.starts) - 1, dtype=np.int32), self.counts)
@@ -81,16 +86,22 @@ class History:
 
     @classmethod
     def of(cls, dataset: Dataset) -> "History":
-        """Among several processes, only the first gets the fitted items."""
-        held, strangers = dataset.val + dataset.test + dataset.seen, pc.unique(dataset.strangers)
-        user, rows = held.user.copy(), dataset.user_rows + len(strangers)
-        unknown = user == len(dataset.user_ids)
-        user[unknown] = dataset.user_rows + index_of(dataset.strangers, strangers)
-        world, train, counts = dataset.world, dataset.train, dataset.catalogue.row_counts[0]
-        route = Route(world, owners_by_count(counts, world), train.user)
-        members = world.at_first(Csr.of(route(train.user), route(train.item), rows).members)
-        fitted = Csr(np.pad(counts, (1, len(strangers))).cumsum(), members)
-        return cls(fitted, Csr.of(user, held.item, rows), strangers)
+        """Among several processes, only the first gets the items."""
+        strangers, world = pc.unique(dataset.strangers), dataset.world
+        starts = np.pad(dataset.catalogue.row_counts[0], (1, len(strangers))).cumsum()
+        route = Route(world, owners_by_count(np.diff(starts), world), dataset.train.user)
+        members = Csr.of(route(dataset.train.user), route(dataset.train.item), 0).members
+        del route
+        fitted = Csr(starts, world.at_first(members))
+        del members
+        if world.rank:
+            return cls(fitted, Csr.empty(len(starts) - 1), strangers)
+        held = dataset.val, dataset.test, dataset.seen
+        user, item = (np.concatenate([getattr(own, n) for own in held]) for n in ("user", "item"))
+        user[user == len(dataset.user_ids)] = dataset.user_rows + index_of(
+            dataset.strangers, strangers
+        )
+        return cls(fitted, Csr.of(user, item, len(starts) - 1), strangers)
 
     def rows(self, ids: pa.Array, user: np.ndarray) -> np.ndarray:
         """The rows of users with these ids, and these indices in the model."""

@@ -17,6 +17,7 @@ from starcast.data.table import Table
 from starcast.data.times import FIRST_DATE, NO_TIME, STRAY, time_range
 from starcast.data.values import distinct_ids
 from starcast.errors import require
+from starcast.limits import release_memory
 from starcast.world import World
 
 RESCALE = "; correct it, list it in data.missing=[...], or set data.scale=[low,high,step]"
@@ -125,7 +126,7 @@ class Parts:
             parts.append(ratings if timed else replace(ratings, time=None))
             seen.append(raw.seen(user_ids, item_ids))
             del raw
-            pa.default_memory_pool().release_unused()
+            release_memory()
         rows, strangers = zip(*(part for own in self.world.each(seen) for part in own), strict=True)
         ratings = Ratings.joining(parts or [Ratings.empty(timed)])
         return ratings, Ratings.joining(rows), pa.concat_arrays(strangers)

@@ -2,6 +2,10 @@
 
 import numpy as np
 
+from starcast.threads import parallel_map
+
+PIECE = 1 << 19  # ratings, of whole users, that are sorted at once
+
 
 def concordant_fraction(
     user: np.ndarray, rating: np.ndarray, prediction: np.ndarray
@@ -10,8 +14,21 @@ def concordant_fraction(
 
     Equal predictions count half. None if there is no such pair. Takes time n log n.
     """
-    if not len(user):
-        return None
+    groups = -(-len(user) // PIECE)
+    group = (user % max(groups, 1)).astype(np.uint16)
+
+    def count(number: int) -> np.ndarray:
+        rows = np.flatnonzero(group == number)
+        return np.array(
+            _counts(user[rows], rating[rows], prediction[rows]) if len(rows) else (0, 0)
+        )
+
+    right, comparable = sum(parallel_map(count, range(groups)), np.zeros(2))
+    return float(right / comparable) if comparable else None
+
+
+def _counts(user: np.ndarray, rating: np.ndarray, prediction: np.ndarray) -> tuple[float, int]:
+    """The pairs in the right order, and all that have an order."""
     level = np.searchsorted(np.unique(rating), rating)
     by_level = np.argsort(level.astype(np.min_scalar_type(level.max())), kind="stable")
     bits = (prediction.astype(np.float32) + 0).view(np.int32).astype(np.int64)
@@ -31,7 +48,7 @@ def concordant_fraction(
         discordant += int(within[~high].sum())
         user, level = (np.concatenate([values[~high], values[high]]) for values in (user, level))
     comparable -= _pairs(user, level)
-    return (comparable - discordant - tied / 2) / comparable if comparable else None
+    return comparable - discordant - tied / 2, comparable
 
 
 def _starts(*keys: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from starcast.data.arrays import gather
 from starcast.data.catalogue import Catalogue
 from starcast.data.dataset import Dataset
 from starcast.data.ratings import Ratings
@@ -41,8 +42,8 @@ def evaluate(
     more: Mapping[str, Metric] = {},
 ) -> Evaluation:
     """`more` is metrics besides the built-in ones."""
-    unknown_user, unknown_item = (count == 0 for count in catalogue.counts(ratings))
-    unknown = unknown_user | unknown_item
+    users, items = (counts == 0 for counts in catalogue.row_counts)
+    unknown = gather(users, ratings.user) | gather(items, ratings.item)
     with workers(model.device):
         forecast = Forecast.of(model, Batch.of(ratings, model.device))
         whole = _evaluate(forecast, catalogue, ratings, prefix, more)
@@ -91,7 +92,8 @@ def _evaluate(
         metrics[f"{prefix}/ece"] = float(np.abs(reliability[1] - reliability[2]).sum() / decisions)
     # Users outside the vocabulary share one index, but are not one person.
     own, prediction = ratings.user < len(catalogue.users), forecast.prediction.float().cpu().numpy()
-    concordant = concordant_fraction(ratings.user[own], ratings.rating[own], prediction[own])
+    rows = slice(None) if own.all() else own
+    concordant = concordant_fraction(ratings.user[rows], ratings.rating[rows], prediction[rows])
     if concordant is not None:
         metrics[f"{prefix}/fcp"] = concordant
     return Evaluation(ratings, prediction, metrics | {f"{prefix}/count": len(ratings)}, reliability)

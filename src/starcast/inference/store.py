@@ -52,8 +52,11 @@ def reading(file: Path) -> Iterator[None]:
 
 
 def checksum(file: Path) -> int:
-    with pa.memory_map(str(file)) as mapped:
-        return zlib.crc32(mapped.read_buffer())
+    total = 0
+    with file.open("rb", buffering=0) as stream:
+        while block := stream.read(1 << 20):
+            total = zlib.crc32(block, total)
+    return total
 
 
 def _write_tensors(file: Path, tensors: dict[str, Tensor], **metadata: str) -> None:
@@ -73,10 +76,10 @@ def _write_tensors(file: Path, tensors: dict[str, Tensor], **metadata: str) -> N
 
 
 def _read_tensors(file: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """With the metadata. They are copies, since Windows cannot replace a file that is mapped."""
-    with safetensors.safe_open(file, "pt") as opened:
+    """With the metadata. They are read, not mapped, since Windows cannot replace a mapped file."""
+    with safetensors.safe_open(file, "pt", backend="pread") as opened:
         names = opened.keys()
-        return {name: opened.get_tensor(name).clone() for name in names}, opened.metadata() or {}
+        return {name: opened.get_tensor(name) for name in names}, opened.metadata() or {}
 
 
 def _digest(value: Any) -> int:
@@ -154,7 +157,9 @@ def _checked_description(folder: Path) -> dict[str, Any]:
     return description
 
 
-def load_model(root: Path, device: torch.device, own: OwnParts = OwnParts()) -> Trained:
+def load_model(
+    root: Path, device: torch.device, own: OwnParts = OwnParts(), with_history: bool = True
+) -> Trained:
     """Open a model folder, or the one inside a run."""
     require(root.exists(), f"{root} does not exist")
     folder = root / "model" if (root / "model").is_dir() else root
@@ -162,7 +167,11 @@ def load_model(root: Path, device: torch.device, own: OwnParts = OwnParts()) -> 
     file = folder / DESCRIPTION
     require(file.is_file(), f"{root} is neither a model folder nor a finished run{advice}")
     description = _checked_description(folder)
-    history = read_history(folder / HISTORY)[0] if HISTORY in description["crc32"] else None
+    history = (
+        read_history(folder / HISTORY)[0]
+        if with_history and HISTORY in description["crc32"]
+        else None
+    )
     with reading(file), enough_memory("Use the CPU."):
         migrate_state(description, state := _read_tensors(folder / FILES[0])[0])
         tables = (pq.ParquetFile(folder / name).read() for name in FILES[1:3])

@@ -8,7 +8,7 @@ import torch
 
 from starcast.devices import say_once
 from starcast.errors import require
-from starcast.kernels.verdict import obstacle, verdict
+from starcast.kernels.verdict import obstacle, verdict_on
 from starcast.kernels.versions import load
 
 __all__ = ["load", "require_possible", "resolve"]
@@ -30,6 +30,6 @@ def resolve(name: str, device: torch.device) -> str:
     require_possible(name, device)
     if name != "auto" or device.type == "cpu":
         return "numba" if name == "auto" else name
-    if fault := obstacle(device) or verdict(device).fault:
+    if fault := obstacle(device) or verdict_on(device).fault:
         say_once(f"Using the plain PyTorch kernels, since {fault}. `starcast doctor` checks again")
     return "torch" if fault else "triton"

@@ -7,7 +7,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from starcast.kernels.interface import OFFSET, Schedule, SgdRows, Slopes
+from starcast.kernels.interface import (
+    BIAS_DECAY,
+    BIAS_STEP,
+    DECAY,
+    OFFSET,
+    STEP,
+    Schedule,
+    SgdRows,
+    Slopes,
+)
 
 MAX_BATCH = 1 << 17
 MIN_BATCHES = 128
@@ -47,78 +56,97 @@ def sgd_pass(
 ) -> None:
     order = shuffled(len(schedule.starts) - 1, seed, schedule.user.device)
     batches = order.split(schedule.batch)
-    for number, runs in enumerate(batches):
-        rate = rates[0] + (rates[1] - rates[0]) * number / len(batches)
-        process_runs(schedule, runs, users, items, slopes, rate)
-
-
-def process_runs(
-    schedule: Schedule,
-    runs: Tensor,
-    users: SgdRows,
-    items: SgdRows,
-    slopes: Slopes | None,
-    rate: float,
-) -> None:
-    """Advance these runs side by side. Updates to a row that occurs several times add up."""
-    at = schedule.starts[runs]
-    user = schedule.user[at]
-    own = _gather(users, user)
+    joint = JointTable(users, items, slopes, schedule.batch * (schedule.run > 1))
+    rate = [rates[0] + (rates[1] - rates[0]) * n / len(batches) for n in range(len(batches))]
     if schedule.run == 1:
-        moved = _step(own, items, schedule.item[at], schedule.target[at], slopes, rate)
-        _add(users, user, moved)
-        return
-    before, stop = _gather(users, user), schedule.starts[runs + 1]
-    for _ in range(schedule.run):
-        now = torch.minimum(at, stop - 1)
-        item, target = schedule.item[now], schedule.target[now]
-        moved = _step(own, items, item, target, slopes, rate * (at < stop))
-        own, at = own._replace(factors=own.factors + moved[0], bias=own.bias + moved[1]), at + 1
-    _add(users, user, (own.factors - before.factors, own.bias - before.bias))
+        columns = (column[order].split(schedule.batch) for column in joint.columns(schedule))
+        for pairs, target, own in zip(*columns, rate, strict=True):
+            joint.step(pairs, target, own)
+    else:
+        pairs, target = joint.columns(schedule)
+        for runs, own in zip(batches, rate, strict=True):
+            _in_lockstep(
+                joint, pairs, target, schedule.starts[runs], schedule.starts[runs + 1], own
+            )
+    joint.write_back()
 
 
-def _gather(side: SgdRows, index: Tensor) -> SgdRows:
-    return SgdRows(
-        side.factors.index_select(0, index), side.bias[index], side.terms[index], side.l1
-    )
+class JointTable:
+    """Users and items in one table, so that a minibatch takes twelve operations on a GPU.
+
+    A user's row is [p, b, 1, offset, 1] and an item's [q, 1, b, 1, offset]. Their dot product is
+    the score, and each is the gradient of the other. Its terms follow. `spare` rows come last.
+    """
+
+    def __init__(
+        self, users: SgdRows, items: SgdRows, slopes: Slopes | None, spare: int = 0
+    ) -> None:
+        self.sides, self.slopes, rank = (users, items), slopes, users.factors.shape[1]
+        self.width, counts = rank + 4, [len(users.bias), len(items.bias), spare]
+        self.table = users.factors.new_ones(sum(counts), self.width + 4)
+        self.parts, self.values = self.table.split(counts), self.table[:, : self.width]
+        # From a row's four terms to a step and a decay for each column. Constants get neither.
+        spread = self.table.new_zeros(2, 4, 2, self.width)
+        for n, (side, part) in enumerate(zip(self.sides, self.parts, strict=False)):
+            part[:, :rank], part[:, rank + n] = side.factors, side.bias
+            part[:, rank + 2 + n], part[:, self.width :] = side.terms[:, OFFSET], side.terms[:, :4]
+            spread[n, STEP, 0, :rank] = spread[n, DECAY, 1, :rank] = 1
+            spread[n, BIAS_STEP, 0, rank + n] = spread[n, BIAS_DECAY, 1, rank + n] = 1
+        self.spread, self.l1 = spread.flatten(2), None
+        if users.l1 or items.l1:
+            self.l1 = torch.stack(
+                [spread[n, STEP, :1] * own.l1 for n, own in enumerate(self.sides)]
+            )
+        if slopes:  # each cell of the table as a line in the position
+            rise = pad(slopes.table.diff(), (0, 1))
+            cells = torch.arange(rise.shape[1], device=rise.device)
+            self.lines = torch.stack([slopes.table - rise * cells, rise], 2).flatten(0, 1)
+
+    def columns(self, schedule: Schedule) -> tuple[Tensor, Tensor]:
+        """Each rating's two rows; and its target, or where its level starts among the slopes."""
+        pairs = torch.stack([schedule.user, schedule.item + len(self.parts[0])], 1)
+        target = schedule.target
+        return pairs, (target * self.slopes.table.shape[1]).int() if self.slopes else target
+
+    def step(self, pairs: Tensor, target: Tensor, rate: float) -> None:
+        """One minibatch. Updates to a row that occurs several times add up."""
+        index = pairs.T.flatten()
+        rows = self.table.index_select(0, index).view(2, len(pairs), -1)
+        own, terms = rows.split(self.width, 2)
+        step, decay = terms.bmm(self.spread).split(self.width, 2)
+        other = own.flip(0)
+        score = torch.mul(*own).sum(1, keepdim=True)
+        slope = self._look_up(score, target) if self.slopes else score - target[:, None]
+        gradient = other.mul_(slope).addcmul_(own, decay).mul_(step)
+        if self.l1 is not None:
+            limit = step * self.l1
+            gradient += (own / rate - gradient).clamp_(-limit, limit)
+        self.values.index_add_(0, index, gradient.flatten(0, 1), alpha=-rate)
+
+    def _look_up(self, score: Tensor, start: Tensor) -> Tensor:
+        assert self.slopes is not None
+        middle = (self.slopes.table.shape[1] - 1) / 2
+        position = (
+            score.mul_(middle / self.slopes.reach).add_(middle).nan_to_num_().clamp_(0, 2 * middle)
+        )
+        base, rise = self.lines.index_select(0, position[:, 0].int().add_(start)).split(1, 1)
+        return base.addcmul(rise, position)
+
+    def write_back(self) -> None:
+        for n, (side, part) in enumerate(zip(self.sides, self.parts, strict=False)):
+            side.factors.copy_(part[:, : self.width - 4])
+            side.bias.copy_(part[:, self.width - 4 + n])
 
 
-def _add(side: SgdRows, index: Tensor, moved: tuple[Tensor, Tensor]) -> None:
-    side.factors.index_add_(0, index, moved[0])
-    side.bias.index_add_(0, index, moved[1])
-
-
-def _step(
-    own: SgdRows,
-    items: SgdRows,
-    item: Tensor,
-    target: Tensor,
-    slopes: Slopes | None,
-    rate: float | Tensor,
-) -> tuple[Tensor, Tensor]:
-    """Update the items for one rating each, and return how the users should move."""
-    other = _gather(items, item)
-    score = (own.factors * other.factors).sum(1) + own.bias + other.bias
-    score += own.terms[:, OFFSET] + other.terms[:, OFFSET]
-    slope = score - target if slopes is None else _look_up(slopes, score, target)
-    _add(items, item, _move(other, own, slope, rate))
-    return _move(own, other, slope, rate)
-
-
-def _look_up(slopes: Slopes, score: Tensor, level: Tensor) -> Tensor:
-    last = slopes.table.shape[1] - 1
-    position = ((score / slopes.reach + 1) * (last / 2)).nan_to_num_().clamp_(0, last)
-    cell, row = position.long().clamp_(max=last - 1), level.long()
-    return slopes.table[row, cell].lerp_(slopes.table[row, cell + 1], position - cell)
-
-
-def _move(
-    own: SgdRows, other: SgdRows, slope: Tensor, rate: float | Tensor
-) -> tuple[Tensor, Tensor]:
-    step, decay, bias_step, bias_decay, _ = own.terms.T
-    step = -rate * step
-    moved = (other.factors * (step * slope)[:, None]).addcmul_(own.factors, (step * decay)[:, None])
-    if own.l1:
-        limit = -own.l1 * step[:, None]
-        moved -= (own.factors + moved).clamp(-limit, limit)
-    return moved, -rate * bias_step * (slope + bias_decay * own.bias)
+def _in_lockstep(
+    joint: JointTable, pairs: Tensor, target: Tensor, at: Tensor, stop: Tensor, rate: float
+) -> None:
+    """Advance runs side by side. Each moves a copy of its user, and adds the change at its end."""
+    user, copies = pairs[at, 0], joint.parts[2][: len(at)]
+    copies.copy_(before := joint.table[user])
+    spare = torch.arange(len(at), device=at.device).int() + len(joint.table) - len(joint.parts[2])
+    while (going := at < stop).any():
+        own = torch.stack([spare[going], pairs[at[going], 1]], 1)
+        joint.step(own, target[at[going]], rate)
+        at = at + 1
+    joint.table.index_add_(0, user, copies - before)

@@ -53,7 +53,7 @@ def facts(device: torch.device) -> dict[str, str]:
     return found
 
 
-def verdict(device: torch.device, afresh: bool = False) -> Verdict:
+def verdict_on(device: torch.device, afresh: bool = False) -> Verdict:
     key = hashlib.sha256(json.dumps(facts(device)).encode()).hexdigest()[:16]
     file = cache_folder() / f"triton-{key}.json"
     if afresh:

@@ -1,8 +1,7 @@
 """The exposure model: which items a user would come across, learned from who rated what."""
 
-from collections import deque
 from functools import partial
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding_bag, pad
 
 from starcast.data.history import Csr
-from starcast.models.linalg import Incidence, cross, leading_directions
+from starcast.models.linalg import POWER_ITERATIONS, Incidence, cross, leading_directions
 from starcast.threads import parallel_map
 
 RANK = 64
@@ -18,21 +17,35 @@ SHRINKAGE = 25.0  # over the root of the ratings a user: sparse data trusts fewe
 POPULAR_RATINGS = 10.0  # a user with this many ratings gets half a newcomer's popularity term
 POPULAR_WEIGHT = 0.3
 PIECE = 1 << 18
+BLOCK = 1 << 22  # pairs that are sorted by item at once
 USERS_PER_SLOPE = 8  # with fewer, a regression over the users would recall each of them
+
+
+def _pieces(lists: Csr, size: int) -> list[slice]:
+    """Runs of whole lists, with about so many members each."""
+    cuts = np.unique(np.searchsorted(lists.starts, np.arange(size, len(lists.members), size)))
+    edges = [0, *cuts[cuts < len(lists.starts) - 1], len(lists.starts) - 1]
+    return [slice(*own) for own in pairwise(edges)]
+
+
+def _raters(rated: Csr, items: int, users: slice) -> Csr:
+    """For each item, its raters among these users."""
+    own = rated.part(users)
+    return Csr.of(own.members, own.owners() + np.int32(users.start), items)
 
 
 def _sum_over(lists: Csr, table: Tensor) -> Tensor:
     """For each list, the sum of its members' rows."""
+    sums = table.new_empty(len(lists.starts) - 1, table.shape[1])
 
-    def piece(starts: np.ndarray) -> Tensor:
-        members = torch.from_numpy(lists.members[starts[0] : starts[-1]]).to(table.device)
-        offsets = torch.from_numpy(starts[:-1] - starts[0]).to(members)
-        return embedding_bag(members, table, offsets, mode="sum")
+    def piece(rows: slice) -> None:
+        own = lists.part(rows)
+        members = torch.from_numpy(own.members).to(table.device)
+        offsets = torch.from_numpy(own.starts[:-1]).to(members)
+        sums[rows] = embedding_bag(members, table, offsets, mode="sum")
 
-    cuts = np.unique(np.searchsorted(lists.starts, np.arange(PIECE, len(lists.members), PIECE)))
-    edges = [0, *cuts[cuts < len(lists.starts) - 1], len(lists.starts) - 1]
-    parts = [lists.starts[a : b + 1] for a, b in pairwise(edges)]
-    return torch.cat(parallel_map(piece, parts))
+    parallel_map(piece, _pieces(lists, PIECE))
+    return sums
 
 
 class Exposure(nn.Module):
@@ -72,9 +85,15 @@ class Exposure(nn.Module):
         if rated is None or not rank:
             return cls(torch.ones_like(users)[:, None], popularity, popularity[:, :0].clone())
         rated = Csr(rated.starts[: len(users) + 1], rated.members)
-        raters = Csr.of(rated.members, rated.owners(), len(items))
-        sides = (Incidence(n, partial(_sum_over, s)) for n, s in ((users, rated), (items, raters)))
-        [last] = deque(leading_directions(next(sides), next(sides), rank, seed=0), maxlen=1)
+        blocks = parallel_map(
+            partial(_raters, rated, len(items)), _pieces(rated, max(BLOCK, 64 * len(items)))
+        )
+        by_user = Incidence(users, partial(_sum_over, rated))
+        by_item = Incidence(items, lambda table: sum(_sum_over(own, table) for own in blocks))  # type: ignore[arg-type, return-value]
+        [last] = islice(
+            leading_directions(by_user, by_item, rank, seed=0), 2 * POWER_ITERATIONS - 1, None
+        )
+        blocks.clear()
         shrinkage = SHRINKAGE * (int(user_counts.count_nonzero()) / len(rated.members)) ** 0.5
         kept = last.strength / (last.strength + shrinkage * last.strength[-1].clamp(min=1e-6))
         evidence = last.basis * items[:, None] ** -0.25 * kept.float()

@@ -8,25 +8,33 @@ from torch import Tensor
 
 from starcast.threads import parallel_map, spans
 
-ROWS = 2048
+ROWS, CUDA_ROWS = 2048, 1 << 18
 POWER_ITERATIONS = 3
 
 
-def _row_spans(matrix: Tensor) -> list[slice]:
-    return spans(len(matrix), len(matrix) if matrix.is_cuda else ROWS)
+def row_spans(matrix: Tensor) -> list[slice]:
+    return spans(len(matrix), CUDA_ROWS if matrix.is_cuda else ROWS)
+
+
+def summed(function: Callable[[slice], Tensor], matrix: Tensor) -> Tensor:
+    """The sum, in float64, of a function of each span of a matrix's rows."""
+    total, rows = 0.0, row_spans(matrix)
+    for some in spans(len(rows), 32):  # a few at a time, to hold few results
+        for part in parallel_map(function, rows[some]):
+            total = part.double() + total
+    return total  # type: ignore[return-value]
 
 
 def cross(a: Tensor, b: Tensor) -> Tensor:
     """a' b in float64, for tall matrices."""
-    parts = parallel_map(lambda rows: a[rows].T @ b[rows], _row_spans(a))
-    return sum(parts[1:], parts[0].double())
+    return summed(lambda rows: a[rows].T @ b[rows], a)
 
 
-def times(a: Tensor, b: Tensor) -> Tensor:
-    """a b, for a tall float32 `a`."""
-    out, b = a.new_empty(len(a), b.shape[1]), b.float()
-    parallel_map(lambda rows: torch.mm(a[rows], b, out=out[rows]), _row_spans(a))
-    return out
+def times(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
+    """a b, for a tall float32 `a`, which may also be the `out`."""
+    product, b = a.new_empty(len(a), b.shape[1]) if out is None else out, b.float()
+    parallel_map(lambda rows: product[rows].copy_(a[rows] @ b), row_spans(a))
+    return product
 
 
 def jittered_cholesky(gram: Tensor) -> Tensor:
@@ -45,13 +53,12 @@ class Incidence(NamedTuple):
 class Directions(NamedTuple):
     """One side's estimate of the singular vectors, `basis`, and the squared values, `strength`.
 
-    `sums @ rotation` is the same directions before scaling by the side's counts and the values.
+    `root` is what the basis was divided by. The next step overwrites the basis.
     """
 
     basis: Tensor
     strength: Tensor
-    sums: Tensor
-    rotation: Tensor
+    root: Tensor
 
 
 def leading_directions(
@@ -61,9 +68,10 @@ def leading_directions(
     start = torch.randn(len(columns.counts), size, generator=torch.Generator().manual_seed(seed))
     basis = start.to(rows.counts.device)
     for own, other in [(rows, columns), (columns, rows)] * POWER_ITERATIONS:
-        sums = own.times(basis * other.counts[:, None] ** -0.25)
-        scaled = sums * own.counts[:, None] ** -0.25
+        basis *= other.counts[:, None] ** -0.25
+        scaled = own.times(basis).mul_(own.counts[:, None] ** -0.25)
         strength, rotation = torch.linalg.eigh(cross(scaled, scaled))
         strength, rotation = strength.flip(0).clamp(min=0), rotation.flip(1)
-        basis = times(scaled, rotation * (strength + 1e-6 * strength[0]).rsqrt())
-        yield Directions(basis, strength, sums, rotation)
+        root = (strength + 1e-6 * strength[0]).sqrt()
+        basis = times(scaled, rotation / root, out=scaled)
+        yield Directions(basis, strength, root)

@@ -15,6 +15,7 @@ from starcast.threads import parallel_map, spans
 
 Module = TypeVar("Module", bound=nn.Module)
 Arguments: TypeAlias = dict[str, dict[str, Any]]
+FEW_SPANS = 8
 
 
 class Batch(NamedTuple):
@@ -48,9 +49,24 @@ class Batch(NamedTuple):
 
     def map(self, function: Callable[[slice], tuple[Tensor, ...]]) -> list[Tensor]:
         """Apply without gradients to spans that fit the CPU's cache or fill a GPU, and join."""
-        size = 1 << 19 if self.user.is_cuda else 1 << 14
-        results = parallel_map(torch.no_grad()(function), spans(self.size, size) or [slice(0)])
-        return [torch.cat(parts) for parts in zip(*results, strict=True)]
+        parts = spans(self.size, 1 << 19 if self.user.is_cuda else 1 << 14) or [slice(0)]
+        function = torch.no_grad()(function)
+        if len(parts) <= FEW_SPANS:
+            return [torch.cat(own) for own in zip(*parallel_map(function, parts), strict=True)]
+        # Many small results, kept between large temporaries, would leave the heap full of holes.
+        first, last = parallel_map(function, [parts[0], parts[-1]])
+        outs = [
+            a.new_empty(len(a) * (len(parts) - 1) + len(b), *a.shape[1:])
+            for a, b in zip(first, last, strict=True)
+        ]
+
+        def fill(n: int) -> None:
+            results = first if n == 0 else last if n + 1 == len(parts) else function(parts[n])
+            for out, own, full in zip(outs, results, first, strict=True):
+                out[n * len(full) :][: len(own)] = own
+
+        parallel_map(fill, range(len(parts)))
+        return outs
 
 
 class RatingModel(nn.Module):

@@ -34,7 +34,7 @@ from starcast.threads import parallel_map, pieces
 
 SAMPLE = 1 << 14  # training ratings that the cutpoints are refitted on
 BIAS_RATE = 0.15  # relative to the factors'
-FACTOR_CURVATURE = 0.5  # a bound on the loss's along a factor, relative to that along a bias
+LEAST_CURVATURE = 0.1  # along a factor, relative to that along a bias: they grow during a pass
 STABLE = 2.0  # the most that a step times a curvature may be
 TABLE_POINTS = 129
 TABLE_REACH = 8  # in standard units, as is the next
@@ -110,8 +110,14 @@ class Sgd(Solver):
             ((own.batch - 1, own.run) for own in self.schedules if own), default=(0, 1)
         )
         shared *= problem.world.size
-        self.users = self._side(scorer, "user", counts[0], user_costs, shared * run)
-        self.items = self._side(scorer, "item", counts[1], item_costs, shared)
+        # A row expects `repeats` other updates at once, all computed from the same old value.
+        # They add up, so they multiply the curvature that its step has to be safe for.
+        self.repeats = [
+            own * (n / problem.size) for own, n in zip(counts, (shared * run, shared), strict=True)
+        ]
+        self.users = self._side(scorer, "user", counts[0], user_costs, self.repeats[0])
+        self.items = self._side(scorer, "item", counts[1], item_costs, self.repeats[1])
+        self.batched = shared > 0
         generators = [problem.generator(0, side) for side in range(2)]
         regularizer = scorer.regularizer((user_costs, item_costs), counts)
         regularizer.start(settings.init * self.unit**0.5, generators)
@@ -128,14 +134,11 @@ class Sgd(Solver):
         return schedule
 
     def _side(
-        self, scorer: Factorization, name: str, count: Tensor, cost: Costs, shared: int
+        self, scorer: Factorization, name: str, count: Tensor, cost: Costs, repeats: Tensor
     ) -> SgdRows:
         factors, bias = getattr(scorer, f"{name}_factors"), getattr(scorer, f"{name}_bias")
         table = factor_table(len(count), scorer.rank, count.device)
         factors.data = table[:, : scorer.rank]
-        # A row expects `repeats` other updates at once, all computed from the same old value.
-        # They add up, so they multiply the curvature that its step has to be safe for.
-        repeats = count * (shared / self.problem.size)
         base, unit = self.settings.lr * (count + 50) ** -0.4, self.unit
         # Year and genre biases are learned through the item's, even where that is switched off.
         content = scorer.year_bias.requires_grad or scorer.genre_bias.requires_grad
@@ -143,7 +146,7 @@ class Sgd(Solver):
         terms = torch.zeros(len(count), TERMS, device=count.device)
         terms[:, DECAY] = cost.l2 + cost.row / count.clamp(min=1)
         terms[:, BIAS_DECAY] = cost.bias / count.clamp(min=1) * bias.requires_grad
-        terms[:, STEP] = damped(base * unit, terms[:, DECAY] + repeats * FACTOR_CURVATURE / unit)
+        terms[:, STEP] = damped(base * unit, terms[:, DECAY])
         bias_step = BIAS_RATE * base * unit**2 * moves
         terms[:, BIAS_STEP] = damped(bias_step, terms[:, BIAS_DECAY] + repeats / unit**2)
         return SgdRows(table, bias.data, terms, cost.l1)
@@ -183,13 +186,22 @@ class Sgd(Solver):
         seed = self.problem.seed_for(2, epoch)
         self.kernel.sgd_pass(schedule, self.users, self.items, slopes, rates, seed)
 
+    def _curvature(self, other: SgdRows, counts: Tensor) -> Tensor:
+        """A typical rating's, along its steepest direction: about the top eigenvalue of qq'."""
+        moment = other.factors.T @ (other.factors * (counts / self.problem.size)[:, None])
+        steepest = torch.linalg.vector_norm(moment @ moment).sqrt()
+        return (steepest / self.unit).clamp(min=LEAST_CURVATURE) / self.unit
+
     def _prepare(self, rate: float) -> Slopes | None:
         """Bring the rows' terms, and the table of the head's gradient, up to date."""
         self.items.terms[:, OFFSET] = self.scorer.content_bias()
         # A rating's curvature along p is |q|^2, so steps have to shrink if the factors grow.
-        for own, other, step in zip(
-            (self.users, self.items), (self.items, self.users), self.steps, strict=True
-        ):
+        sides = self.users, self.items
+        for n, (own, other, step) in enumerate(zip(sides, sides[::-1], self.steps, strict=True)):
+            if self.batched:
+                step = damped(
+                    step, rate * self.repeats[n] * self._curvature(other, self.counts[1 - n])
+                )
             longest = torch.linalg.vector_norm(other.factors, dim=1).max()
             own.terms[:, STEP] = step.minimum(STABLE * self.unit**2 / (rate * longest**2))
         head = self.problem.model.head

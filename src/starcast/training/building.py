@@ -9,6 +9,7 @@ from starcast import parts
 from starcast.data.dataset import Dataset
 from starcast.errors import StarcastError, require
 from starcast.inference.description import GROUPS, OwnParts
+from starcast.limits import release_memory
 from starcast.models.contracts import DataDescription
 from starcast.models.heads import Head
 from starcast.models.model import Batch, RatingModel
@@ -72,7 +73,9 @@ def build_solver(
         model.head.load_state_dict(
             dataset.world.first({k: v.cpu() for k, v in model.head.state_dict().items()})
         )
-    return settings.solver.target(problem, **settings.solver.built_arguments())
+    solver = settings.solver.target(problem, **settings.solver.built_arguments())
+    release_memory(dataset.train_size)
+    return solver
 
 
 def check_compatible(settings: Settings, dataset: Dataset, device: torch.device) -> None:

@@ -81,7 +81,7 @@ class Checkpoints(Checkpoint):
             last = done == trainer.max_epochs or trainer.global_step == trainer.max_steps
             settled = done > min(module.solver.burn_in_epochs, module.solver.epochs - 1)
             if (settled and loss < self.best_loss) or (last and self.final_is_best):
-                self.best_loss, self.best_epoch = loss, trainer.current_epoch
+                self.best_loss, self.best_epoch, self.best_state = loss, trainer.current_epoch, {}
                 self.best_state = {
                     key: value.to("cpu", copy=True) for key, value in module.state_dict().items()
                 }

@@ -6,21 +6,21 @@ import torch
 from lightning.pytorch import LightningDataModule
 
 from starcast.data.dataset import Dataset
-from starcast.data.ratings import Ratings
 from starcast.models.model import Batch
 
 
 class Whole:
     """A loader of one batch. Every process gets all of it, so no metric has to be gathered."""
 
-    def __init__(self, ratings: Ratings) -> None:
-        self.ratings = ratings
+    def __init__(self, module: "DatasetModule", part: str) -> None:
+        self.module, self.part = module, part
 
     def __len__(self) -> int:
-        return min(len(self.ratings), 1)
+        return min(len(getattr(self.module.dataset, self.part)), 1)
 
     def __iter__(self) -> Iterator[Batch]:
-        return iter([Batch.of(self.ratings, torch.device("cpu"))] * len(self))
+        for _ in range(len(self)):
+            yield Batch.of(getattr(self.module.dataset, self.part), torch.device("cpu"))
 
 
 class DatasetModule(LightningDataModule):
@@ -38,10 +38,10 @@ class DatasetModule(LightningDataModule):
         return range(self.trainer.lightning_module.solver.steps_per_epoch)  # type: ignore[union-attr, arg-type]
 
     def val_dataloader(self) -> Whole:
-        return Whole(self.dataset.val)
+        return Whole(self, "val")
 
     def test_dataloader(self) -> Whole:
-        return Whole(self.dataset.test)
+        return Whole(self, "test")
 
     def predict_dataloader(self) -> Whole:
-        return Whole(self.dataset.test)
+        return Whole(self, "test")

@@ -19,6 +19,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from starcast.data.dataset import Dataset
 from starcast.errors import StarcastError, require
+from starcast.limits import release_memory
 from starcast.messages import silenced
 from starcast.models.model import RatingModel
 from starcast.parts import accepts
@@ -110,14 +111,16 @@ def fit(settings: Settings, dataset: Dataset, place: Place, plan: Plan = Plan())
             trainer = _trainer(module, place, plan, callbacks, root, bool(len(dataset.val)))
             last = plan.checkpoints and plan.checkpoints / "last.ckpt"
             _run(trainer, module, dataset, last if last and last.exists() else plan.start)
-    kept, solver = trainer.current_epoch, module.solver
+    kept, solver, kernels = trainer.current_epoch, module.solver, module.solver.kernels
     if solver.overfits and keeper.best_state:
         module.load_state_dict(keeper.best_state)
         kept = keeper.best_epoch + 1
     keeper.best_state = {}
     module.release()
+    del solver
+    release_memory(dataset.train_size)
     model = module.model.float() if module.model.head.noise.dtype == torch.float64 else module.model
-    return Fitted(model.eval(), kept, solver.kernels)
+    return Fitted(model.eval(), kept, kernels)
 
 
 def _callbacks(module: SolverModule, plan: Plan) -> list[Callback]:
@@ -190,11 +193,13 @@ def _trainer(
 def _run(trainer: Trainer, module: SolverModule, dataset: Dataset, checkpoint: Path | None) -> None:
     """On Ctrl-C or SIGTERM, Lightning exits and ignores Ctrl-C from then on. Undo both."""
     handler = signal.getsignal(signal.SIGINT)
+    data = DatasetModule.of(dataset)
     try:
-        trainer.fit(module, DatasetModule.of(dataset), ckpt_path=checkpoint, weights_only=True)
+        trainer.fit(module, data, ckpt_path=checkpoint, weights_only=True)
     except SystemExit as error:
         signal.signal(signal.SIGINT, handler)
         raise KeyboardInterrupt from error
+    del data.dataset  # the Trainer outlives the fit, until a collection
 
 
 _warm: set[str] = set()

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import yaml
@@ -35,6 +35,9 @@ from starcast.training.settings import Settings, check
 from starcast.training.sizing import sized
 from starcast.training.targets import target_of
 from starcast.world import World
+
+if TYPE_CHECKING:
+    from starcast.training.stages import Unsaved
 
 log = logging.getLogger("starcast")
 
@@ -93,7 +96,12 @@ def _read_and_train(folder: Path, config: DictConfig, device: torch.device, worl
         _require_resumable(check(sized(config, dataset, earlier)), dataset, start)
     with nullcontext() if world.rank else claimed(folder, settings.resume, CONFIG):
         announce(settings, dataset, device, folder / "tensorboard")
-        finish(dataset, folder, None, sized(config, dataset, earlier, tell=True), device, world)
+        with enough_memory(settings.economy):
+            unsaved = _train(
+                sized(config, dataset, earlier, tell=True), dataset, folder, None, device
+            )
+            del dataset
+            unsaved.save(folder)
 
 
 def read_data(settings: Settings, device: torch.device, world: World = World()) -> Dataset:
@@ -126,18 +134,25 @@ def finish(
     device: torch.device,
     world: World,
 ) -> None:
-    """Train, save and score in a claimed folder, if its checkpoints may be continued."""
-    from starcast.training.stages import stage_datasets, train_and_save
+    """Train, save and score in a claimed folder, on data that has been read whole."""
+    with enough_memory(check(config).economy):
+        _train(config, dataset.share(world), folder, winner, device).save(folder)
 
-    settings, dataset = check(config), dataset.share(world)
+
+def _train(
+    config: DictConfig, dataset: Dataset, folder: Path, winner: Any, device: torch.device
+) -> "Unsaved":
+    """If the folder's checkpoints may be continued."""
+    from starcast.training.stages import stage_datasets, train
+
+    settings, world = check(config), dataset.world
     if world.first((folder / "checkpoints").exists()):
         for stage, data in stage_datasets(settings, dataset, winner is not None).items():
             if (last := folder / "checkpoints" / stage / "last.ckpt").exists():
                 require_resumable(last, read_checkpoint(last), settings, data)
     if not world.rank:
         save_config(config, folder / CONFIG)
-    with enough_memory(settings.economy):
-        train_and_save(settings, dataset, folder, winner, device, world)
+    return train(settings, dataset, folder, winner, device)
 
 
 def _require_resumable(settings: Settings, dataset: Dataset, path: Path) -> None:

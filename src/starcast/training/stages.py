@@ -1,12 +1,16 @@
 """What each process of a run does: fit, perhaps refit, then save and score the model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from lightning.pytorch.loggers import Logger
 
+from starcast.data.catalogue import Catalogue
 from starcast.data.dataset import Dataset
+from starcast.data.ratings import Ratings
 from starcast.devices import describe
 from starcast.evaluation.full import Evaluation, evaluate
 from starcast.files import write_json
@@ -14,13 +18,13 @@ from starcast.folders import HISTORY
 from starcast.inference.checkpoint import write_context
 from starcast.inference.store import load_model, read_history, save_model
 from starcast.inference.trained import Trained
+from starcast.limits import release_memory
 from starcast.training import board
 from starcast.training.building import own_parts
 from starcast.training.fit import Fitted, Place, Plan, fit
 from starcast.training.observers import Logs
 from starcast.training.settings import Settings
 from starcast.training.validation import fold_datasets, validate
-from starcast.world import World
 
 _SUMMARY = ("val/rmse", "val/mae", "val/nll", "test/rmse", "test/mae", "test/nll", "fit_seconds")
 
@@ -109,50 +113,91 @@ def fit_stages(
     return Outcome(fitted, data, metrics, validation, plans)
 
 
-def train_and_save(
-    settings: Settings,
-    dataset: Dataset,
-    folder: Path,
-    winner: Winner | None,
-    device: torch.device,
-    world: World,
-) -> None:
-    place = Place.on(device, world)
-    outcome = fit_stages(
-        settings, dataset, place, Logs(folder, "winner" if winner else "tensorboard"), winner
-    )
-    if world.rank:
-        return
-    fitted, data, metrics, timing = (
-        outcome.fitted,
-        outcome.data,
-        outcome.metrics,
-        place.stopwatch.timing,
-    )
-    with timing("watch"):
-        *_, last = outcome.plans
-        history = read_history(folder / "checkpoints" / last / HISTORY)[0]
-        trained = Trained.finish(fitted.model, data.catalogue, history, device)
-    with timing("write"):
-        save_model(folder / "model", trained)
-    shown, prefix = outcome.validation, "val"
-    with timing("validation"):
-        saved = load_model(folder, device, own_parts(settings, fitted.model))
-        if len(data.test):
-            found = evaluate(saved.model, data.catalogue, data.test, "test", settings.more_metrics)
-            metrics |= found.metrics
-            shown, prefix = (shown, prefix) if shown else ((data, found), "test")
+@dataclass(frozen=True)
+class Unsaved:
+    """All that is needed once the fits are over, which leaves the training ratings out."""
 
-    with timing("log"):
-        loggers = outcome.plans[""].loggers
-        for writer in board.writers(loggers):
-            if shown:
-                board.log_figures(
-                    writer, data.scale, shown[0].catalogue, shown[1], prefix, fitted.epochs
+    settings: Settings
+    place: Place
+    fitted: Fitted
+    catalogue: Catalogue
+    test: Ratings
+    history: Path
+    metrics: dict[str, Any]
+    loggers: Sequence[Logger]
+    drawn: bool  # whether validation rows have given the figures
+
+    def save(self, folder: Path) -> None:
+        """Save the model, read it back, and score it. Only the first process does."""
+        settings, place, fitted, timing = (
+            self.settings,
+            self.place,
+            self.fitted,
+            self.place.stopwatch.timing,
+        )
+        if place.world.rank:
+            return
+        release_memory()
+        with timing("watch"):
+            trained = Trained.finish(
+                fitted.model, self.catalogue, read_history(self.history)[0], place.device
+            )
+        with timing("write"):
+            save_model(folder / "model", trained)
+            del trained
+        metrics, found = dict(self.metrics), None
+        with timing("validation"):
+            saved = load_model(folder, place.device, own_parts(settings, fitted.model), False)
+            if len(self.test):
+                found = evaluate(
+                    saved.model, self.catalogue, self.test, "test", settings.more_metrics
                 )
-            board.log_projection(writer, saved)
-        known = metrics | place.stopwatch.report()
-        names = (*_SUMMARY, settings.sweep.objective)
-        board.log_summary(loggers, settings, {name: known[name] for name in names if name in known})
-    metrics |= place.stopwatch.report() | {"device": describe(device), "kernels": fitted.kernels}
-    write_json(folder / "metrics.json", metrics | {"world_size": world.size})
+                metrics |= found.metrics
+
+        with timing("log"):
+            for writer in board.writers(self.loggers):
+                if found and not self.drawn:
+                    board.log_figures(
+                        writer, saved.model.head.scale, self.catalogue, found, "test", fitted.epochs
+                    )
+                board.log_projection(writer, saved)
+            known = metrics | place.stopwatch.report()
+            names = (*_SUMMARY, settings.sweep.objective)
+            board.log_summary(
+                self.loggers, settings, {name: known[name] for name in names if name in known}
+            )
+        metrics |= place.stopwatch.report() | {
+            "device": describe(place.device),
+            "kernels": fitted.kernels,
+        }
+        write_json(folder / "metrics.json", metrics | {"world_size": place.world.size})
+
+
+def train(
+    settings: Settings, dataset: Dataset, folder: Path, winner: Winner | None, device: torch.device
+) -> Unsaved:
+    place, logs = (
+        Place.on(device, dataset.world),
+        Logs(folder, "winner" if winner else "tensorboard"),
+    )
+    release_memory()
+    outcome = fit_stages(settings, dataset, place, logs, winner)
+    fitted, data, loggers = outcome.fitted, outcome.data, outcome.plans[""].loggers
+    if shown := outcome.validation:
+        with place.stopwatch.timing("log"):
+            for writer in board.writers(loggers):
+                board.log_figures(
+                    writer, data.scale, shown[0].catalogue, shown[1], "val", fitted.epochs
+                )
+    history = folder / "checkpoints" / [*outcome.plans][-1] / HISTORY
+    return Unsaved(
+        settings,
+        place,
+        fitted,
+        data.catalogue,
+        data.test,
+        history,
+        outcome.metrics,
+        loggers,
+        bool(shown),
+    )

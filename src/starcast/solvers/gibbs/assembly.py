@@ -56,6 +56,7 @@ class Rows(NamedTuple):
     """How one side of a chain relates to the model's rows."""
 
     rated: Tensor  # the model row of each chain row
+    unrated: Tensor  # the other model rows
     content: list[Tensor]  # feature blocks, for all model rows
 
 
@@ -103,7 +104,8 @@ def assemble(
     sides, rows = [], {}
     for n, name in enumerate(("user", "item")):
         layout, listed = layouts[n], (item, None) if name == "item" else None
-        rows[name] = Rows((user_counts, item_counts)[n].nonzero()[:, 0], content[n])
+        rated = (user_counts, item_counts)[n] > 0
+        rows[name] = Rows(rated.nonzero()[:, 0], (~rated).nonzero()[:, 0], content[n])
         known = [block[rows[name].rated] for block in content[n]]
         ones = torch.ones(len(layout.counts), 1, device=problem.device)
         basic = [ones, features.activity(layout.counts)] if settings.rated_by else [ones]

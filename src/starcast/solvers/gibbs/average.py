@@ -4,12 +4,14 @@ Samples are averaged over a window of sweeps, within which the factors barely ro
 then averaged as products of factors, and cut back to twice the rank after each one.
 """
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
 from starcast.models.factorization import Factorization, Uncertainty
 from starcast.models.heads import GaussianHead, Head, OrdinalHead
-from starcast.models.linalg import cross, jittered_cholesky, times
+from starcast.models.linalg import jittered_cholesky, row_spans, summed
 from starcast.models.time_terms import WindowBias
 from starcast.solvers.gibbs import features
 from starcast.solvers.gibbs.assembly import Rows
@@ -17,20 +19,22 @@ from starcast.solvers.gibbs.chain import Chain
 from starcast.solvers.gibbs.cold_start import ColdStart
 from starcast.solvers.gibbs.layout import Shard
 from starcast.solvers.gibbs.side import Side
+from starcast.threads import parallel_map
 
 WIDENING = 2  # the model's rank over the chain's
 
 
-def truncate(
-    a: Tensor, b: Tensor, weights: tuple[Tensor, Tensor], rank: int
-) -> tuple[Tensor, Tensor]:
-    """The factors of the given rank whose product is nearest to a b', with rows weighted."""
-    factor = jittered_cholesky(cross(a * weights[0][:, None], a))
-    squares, rotation = torch.linalg.eigh(factor.T @ cross(b * weights[1][:, None], b) @ factor)
+def truncation(grams: tuple[Tensor, Tensor], rank: int) -> tuple[Tensor, Tensor]:
+    """What to multiply a and b by, for the product of that rank which is nearest to a b'.
+
+    `grams` are a' W a and b' W b, with W the weights of their rows.
+    """
+    factor = jittered_cholesky(grams[0])
+    squares, rotation = torch.linalg.eigh(factor.T @ grams[1] @ factor)
     squares, rotation = squares.flip(0)[:rank], rotation.flip(1)[:, :rank]
     balance = (squares.clamp(min=0) + 1e-12 * squares[0] + 1e-30) ** 0.25
     left = torch.linalg.solve_triangular(factor.T, rotation, upper=True)
-    return times(a, left * balance), times(b, factor @ rotation / balance)
+    return left * balance, factor @ rotation / balance
 
 
 class Average:
@@ -78,7 +82,7 @@ class Average:
 
     def close_window(self, share: float) -> None:
         """Give the window this share of the average, and write the average into the model."""
-        window = {key: total / self.samples for key, total in self.window.items()}
+        window = {key: total.div_(self.samples) for key, total in self.window.items()}
         for name, other in (("user", self.chain.items), ("item", self.chain.users)):
             window[f"{name}.posterior_variance"] = self._variance(name, other, window)
         self._merge_factors(window.pop("user.factors"), window.pop("item.factors"), share)
@@ -89,12 +93,14 @@ class Average:
     def _variance(self, name: str, other: Side, window: dict[str, Tensor]) -> Tensor:
         """How far each row's last sample puts its ratings' scores from the window's mean."""
         side = self.sides[name]
-        factors = side.factors - window[f"{name}.factors"]
+        mean = window[f"{name}.factors"]
         effects = [(e, e.values - window[f"{name}.{term}"]) for term, e in side.effects.items()]
         posterior = torch.empty_like(side.precision)
 
         def measure(shard: Shard) -> None:
-            gap = side.kernel.dots(shard.groups, factors[shard.rows], other.factors)
+            gap = side.kernel.dots(
+                shard.groups, side.factors[shard.rows] - mean[shard.rows], other.factors
+            )
             for effect, values in effects:
                 gap += effect.of(shard.number, values)
             posterior[shard.rows] = shard.total(gap.square_())
@@ -106,15 +112,25 @@ class Average:
     def _merge_factors(self, users: Tensor, items: Tensor, share: float) -> None:
         if not self.scorer.rank:
             return
-        joined = []
-        for name, new in (("user", users), ("item", items)):
-            old = getattr(self.scorer, f"{name}_factors")[self.rows[name].rated]
-            joined.append(torch.cat([old * (1 - share) ** 0.5, new * share**0.5], 1))
-        weights = self.chain.users.layout.counts, self.chain.items.layout.counts
-        for name, factors in zip(
-            self.sides, truncate(joined[0], joined[1], weights, self.scorer.rank), strict=True
-        ):
-            self.cold_start[name].fill(getattr(self.scorer, f"{name}_factors"), factors)
+        news = {"user": users, "item": items}
+
+        def joined(name: str, rows: slice) -> Tensor:
+            """The old factors beside the new, for a few rows: whole, they would be large."""
+            old = getattr(self.scorer, f"{name}_factors")[self.rows[name].rated[rows]]
+            return torch.cat([old * (1 - share) ** 0.5, news[name][rows] * share**0.5], 1)
+
+        def gram(name: str, rows: slice) -> Tensor:
+            own = joined(name, rows)
+            return (own * self.sides[name].layout.counts[rows, None]).T @ own
+
+        def shorten(name: str, projection: Tensor, rows: slice) -> None:
+            factors = getattr(self.scorer, f"{name}_factors").data
+            factors[self.rows[name].rated[rows]] = joined(name, rows) @ projection
+
+        grams = summed(partial(gram, "user"), users), summed(partial(gram, "item"), items)
+        for name, projection in zip(news, truncation(grams, self.scorer.rank), strict=True):
+            parallel_map(partial(shorten, name, projection.float()), row_spans(news[name]))
+            self.cold_start[name].fill(getattr(self.scorer, f"{name}_factors").data)
 
     def _publish(self) -> None:
         scorer, head, means = self.scorer, self.head, self.means
@@ -147,7 +163,8 @@ class Average:
         posterior[:] = self._taste_spread(name)
         if f"{name}.bias" in means:
             bias = self.scorer.get_parameter(f"{name}_bias")
-            posterior += cold_start.fill(bias[:, None], means[f"{name}.bias"][:, None])
+            bias[rated] = means[f"{name}.bias"]
+            posterior += cold_start.fill(bias[:, None])
         posterior[rated] = means[f"{name}.posterior_variance"]
         posterior /= unit
         if f"{name}.drift" in means:

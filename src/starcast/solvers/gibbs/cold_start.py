@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from starcast.models.linalg import cross, times
+from starcast.models.linalg import cross, summed, times
 from starcast.solvers.gibbs.assembly import Rows
 from starcast.solvers.gibbs.features import normalizer
 
@@ -17,6 +17,7 @@ class ColdStart:
     """
 
     def __init__(self, rows: Rows, counts: Tensor) -> None:
+        self.unrated = rows.unrated
         self.rated, self.weight = rows.rated, counts.sqrt() / counts.sqrt().sum()
         self.content = None
         if rows.content:
@@ -29,11 +30,15 @@ class ColdStart:
             gram.diagonal().add_(RIDGE * self.weight.square().sum())
             self.inverse = torch.linalg.inv_ex(gram).inverse
 
-    def fill(self, table: Tensor, values: Tensor) -> Tensor:
-        """Write `values` into the rated rows and predict the rest; return the error variance."""
-        table[:] = mean = self.weight @ values
-        if self.content is not None:
-            table += times(self.content, self.inverse @ cross(self.weighted, values - mean))
-        missed = self.weight @ (table[self.rated, 0] - values[:, 0]).square()
-        table[self.rated] = values
-        return missed
+    def fill(self, table: Tensor) -> Tensor:
+        """Predict the unrated rows from the rated; return the first column's error variance."""
+        weight = torch.zeros_like(table[:, 0]).index_copy_(0, self.rated, self.weight)
+        mean = weight @ table
+        if self.content is None:
+            table[self.unrated] = mean
+            return weight @ (table[:, 0] - mean[0]).square()
+        slopes = self.inverse @ summed(
+            lambda rows: self.weighted[rows].T @ (table[self.rated[rows]] - mean), self.weighted
+        )
+        table[self.unrated] = mean + times(self.content[self.unrated], slopes)
+        return weight @ (table[:, 0] - mean[0] - times(self.content, slopes[:, :1])[:, 0]).square()

@@ -1,13 +1,19 @@
 """The features that a row's prior mean is a linear function of."""
 
-from collections import deque
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from starcast.models.linalg import Incidence, cross, leading_directions, times
+from starcast.models.linalg import (
+    POWER_ITERATIONS,
+    Incidence,
+    cross,
+    leading_directions,
+    row_spans,
+)
 from starcast.solvers.gibbs.layout import Layout, Shard
 
 MAX_VALUES = 1 << 26  # users and items times dimensions: 268 MB
@@ -16,7 +22,12 @@ RATINGS_PER_DIMENSION = 600  # fewer do not pay for the time that a dimension ta
 
 def normalizer(block: Tensor) -> Tensor:
     """What gives the rows of a block a mean squared length of one."""
-    return block.square().sum(1).mean().clamp(min=1e-6).rsqrt()
+    return (
+        torch.cat([block[rows].square().sum(1) for rows in row_spans(block)])
+        .mean()
+        .clamp(min=1e-6)
+        .rsqrt()
+    )
 
 
 class Design(NamedTuple):
@@ -30,7 +41,8 @@ class Design(NamedTuple):
     @classmethod
     def of(cls, blocks: list[Tensor]) -> "Design":
         scales = [normalizer(block) for block in blocks]
-        matrix = torch.cat([block * scale for block, scale in zip(blocks, scales, strict=True)], 1)
+        matrix = torch.cat(blocks, 1)
+        matrix *= torch.cat([s.expand(b.shape[1]) for b, s in zip(blocks, scales, strict=True)])
         ones = (matrix.new_ones(block.shape[1], 1, dtype=torch.float64) for block in blocks)
         return cls(matrix, cross(matrix, matrix), torch.block_diag(*ones), scales)
 
@@ -78,11 +90,14 @@ def implicit_features(
     if not size:
         return [], []
     sides = [Incidence(side.counts, partial(_sum_over_ratings, side)) for side in (users, items)]
-    last = deque(leading_directions(sides[0], sides[1], size, seed), maxlen=2)
-    found = [
-        times(own.sums * side.counts[:, None] ** -0.5, own.rotation)
-        for own, side in zip(last, sides, strict=True)
-    ]
+    found = []
+    for own in islice(
+        leading_directions(sides[0], sides[1], size, seed), 2 * POWER_ITERATIONS - 2, None
+    ):
+        found.append(
+            (own.basis * own.root.float()).mul_(sides[len(found)].counts[:, None] ** -0.25)
+        )
+        del own
     edges = [edge for edge in (4, 8, 16, 32, 64, 128, 256, 512) if edge < size]
-    by_user, by_item = (list((side - side.mean(0)).tensor_split(edges, 1)) for side in found)
+    by_user, by_item = (list(side.sub_(side.mean(0)).tensor_split(edges, 1)) for side in found)
     return by_user, by_item
