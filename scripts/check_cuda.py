@@ -18,6 +18,7 @@ import starcast
 from scripts.benchmarks.common import data_overrides, parser, scratch, table
 from starcast.data.dataset import Dataset
 from starcast.data.loading import load_dataset
+from starcast.kernels.verdict import verdict_on
 from starcast.training.building import build_solver
 from starcast.training.config import compose
 from starcast.training.settings import check
@@ -88,11 +89,14 @@ def main() -> None:
     root, start = parser(__doc__).parse_args().data, time.perf_counter()
     if not torch.cuda.is_available():
         sys.exit("check_cuda.py needs a CUDA device")
+    subprocess.run([sys.executable, "-m", "starcast", "doctor"])  # once, for the tests to share
     tests = [Path(__file__).parents[1] / "tests" / name for name in TESTS]
     failed = subprocess.run([sys.executable, "-m", "pytest", "-q", "-n", "8", *tests]).returncode
     missed = ["the tests failed"] * bool(failed)
 
     common = [*data_overrides(root, "10m"), "trainer.accelerator=gpu", "trainer.progress=false"]
+    if fault := verdict_on(torch.device("cuda", 0)).fault:
+        missed.append(fault)
     data = load_dataset(check(compose([*common, "data.val_fraction=0"])).data)
     gigabyte = torch.rand(1 << 28, device="cuda")
     bandwidth = 2 * gigabyte.nbytes / seconds(gigabyte.clone)

@@ -85,7 +85,7 @@ def test_an_archive_is_downloaded_once(server):
 def test_a_failed_download_says_how_to_supply_the_file_and_caches_nothing(server, served, cause):
     if served:
         archive("ml-1m")
-    with pytest.raises(StarcastError, match=f"(?s){cause}.*data.path="):
+    with pytest.raises(StarcastError, match=f"(?s){cause}.*data.path=.*data.url"):
         dataset(*server)
     assert not list(Path("cache").iterdir())
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import from_text, rows
+from helpers import FILES, dataset, from_text, planted, rows
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -228,3 +228,25 @@ def test_an_item_table_that_matches_nothing_shows_both_sides():
     Path("items.csv").write_text("item,title\ntt01,Film\n")
     with pytest.raises(StarcastError, match=r"items.csv \(such as \['tt01'\]\).*\['1'\]"):
         from_text("a,1,1\nb,2,2\n", "data.items=items.csv")
+
+
+def test_a_folder_of_parts_is_its_files_one_after_the_other():
+    ratings = planted(users=40, items=30, timed=True).drop(columns="score")
+    whole, (first, second, third) = dataset(*FILES), (ratings[n : n + 130] for n in (0, 130, 260))
+    Path("parts/day=3").mkdir(parents=True)
+    first.to_csv("parts/day=1.csv.gz", index=False)
+    second[second.columns[::-1]].to_parquet("parts/day=2.parquet")
+    third.to_csv("parts/day=3/0.csv", index=False)
+    ratings[390:].to_csv("parts/day=10.csv", index=False)
+    ratings[:0].to_csv("parts/day=11.csv", index=False)
+    for name, text in {"_SUCCESS": "", ".0.crc": "x", "empty.csv": ""}.items():
+        Path("parts", name).write_text(text)
+    Path("items.csv").rename("parts/items.csv")
+    words = [*FILES, "data.path=parts", "data.items=parts/items.csv"]
+    assert dataset(*words).fingerprint == whole.fingerprint
+    first.drop(columns="time").to_csv("parts/day=12.csv", index=False)
+    with pytest.raises(StarcastError, match=r"different columns: parts/day=1\.csv\.gz has"):
+        dataset(*words)
+    first.assign(time=0).to_csv("parts/day=12.csv", index=False)
+    with pytest.raises(StarcastError, match=r"times in parts/day=12\.csv are far from"):
+        dataset(*words)

@@ -81,10 +81,9 @@ def test_user_cutpoints_follow_their_posterior_by_quadrature(draws):
     layout = Layout(torch.full((users,), 7), cpu_gibbs, World())
     cutpoints = Cutpoints(torch.tensor([-0.3, 0.3]), level.repeat(users), layout, True, draws)
     for _ in range(40):
-        random = cutpoints.noise(layout, draws)
         for shard in layout.shards:
             rows = shard.rows.stop - shard.rows.start
-            cutpoints.draw_errors(shard, score.repeat(rows), weight.repeat(rows), random)
+            cutpoints.draw_errors(shard, score.repeat(rows), weight.repeat(rows), draws)
 
     grid = torch.linspace(-3, 2, 2001)[:, None]
     edges = torch.cat([grid - 99, cutpoints.values(grid), grid + 99], 1)
@@ -115,7 +114,7 @@ def test_priors_learn_planted_weights_precisions_and_shape(draws):
     for _ in range(10):
         prior.update(values, draws)
     assert prior.precision.tolist() == pytest.approx([4, 100], rel=0.1)
-    assert (prior.mean - mean).std() < 0.03
+    assert (prior.mean() - mean).std() < 0.03
     assert prior.shrinkage[1] > 50 * prior.shrinkage[0]
     noise.update(draws.gamma(torch.full((5000,), 25.0)) / 25, draws)
     assert noise.shape.item() == pytest.approx(25, rel=0.1)

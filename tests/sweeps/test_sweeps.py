@@ -12,6 +12,7 @@ from starcast import StarcastError
 from starcast.data import splits
 from starcast.sweeps import trial
 from starcast.training import run as runs
+from starcast.training.trainer_settings import TrainerSettings
 
 GRID = ["-m", *FILES, *SHORT["sgd"], "model.rank=0,3", "solver.lr=0.05,1"]
 SEARCH = ["sweep=tpe", *FILES, "solver.epochs=4", "model.rank=3"]
@@ -205,6 +206,8 @@ def test_launchers_run_trials_in_other_processes_with_the_same_results(
 ):
     alone = train(*sweep)
     calls = counting(monkeypatch, trial, "check_compatible")
+    if "submitit" in launcher[0]:  # whose jobs do everything that needs the device
+        monkeypatch.setattr(TrainerSettings, "device", None)
     spread = train(*sweep, *launcher)
     assert not calls and not list(spread.folder.glob(".*.pickle"))
     pd.testing.assert_frame_equal(board(spread), board(alone))

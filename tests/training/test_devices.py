@@ -8,6 +8,7 @@ from pathlib import Path
 import lightning
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import torch
 from helpers import FILES, OWN, SHORT, ended, forked, interrupted, planted, solver_for, train
@@ -234,3 +235,26 @@ def test_a_minibatch_of_sgd_takes_few_launches(head, most, monkeypatch):
             ready.step(1, 0)
         launches.append(waits.seen)
     assert (launches[1] - launches[0]) / 16 <= most
+
+
+@pretended
+def test_gibbs_holds_under_120_bytes_a_rating_besides_its_scratch(card, monkeypatch):
+    """At ten ratings a user, and with the fixed allowances scaled down."""
+    monkeypatch.setattr(layout, "CUDA_SCRATCH", 8e6)
+    monkeypatch.setattr("starcast.solvers.gibbs.features.MAX_VALUES", 1 << 16)
+    monkeypatch.setattr("starcast.models.linalg.CUDA_ROWS", 512)
+    peaks, rng = [], np.random.default_rng(0)
+    for size in (20_000, 60_000):
+        frame = {"user": np.arange(size) // 10, "item": rng.integers(0, 500, size)}
+        frame = pd.DataFrame(frame | {"rating": rng.integers(1, 6, size)})
+        card.peak = before = card.live
+        starcast.fit(frame, settings={"solver.sweeps": 2, "solver.sweeps_per_epoch": 2})
+        peaks.append(card.peak - before)
+    assert (peaks[1] - peaks[0]) / 40_000 < 120 and peaks[0] < 120 * 20_000 + 10e6
+
+
+def test_a_loaded_model_keeps_no_file_mapped(study):
+    model = starcast.load(shutil.copytree(study / "run/model", "model"), "cpu")
+    assert not [own for own in psutil.Process().memory_maps() if str(Path.cwd()) in own.path]
+    model.save("model")
+    assert len(starcast.load("model").recommend(1)) == 10

@@ -140,7 +140,7 @@ def test_a_run_never_overwrites_another():
         ("head.link=logit", "use solver=sgd or autograd"),
         ("head=gaussian head.link=probit", "setting of head=auto and head=ordinal"),
         ("head=ordinal data.scale=[1,5]", "needs a discrete scale"),
-        ("solver=sgd trainer.devices=2", "use solver=gibbs or solver=autograd"),
+        ("model=neighbours trainer.devices=2", "solver=newton runs on one device"),
         ("solver.kernels=triton", "cannot run on cpu"),
         ("solver=autograd solver.optimizer=Eve", "solver.optimizer must be one of"),
         ("trainer.num_nodes=2", "needs torchrun"),

@@ -1,6 +1,6 @@
 """Turns the chain's samples into one compact model.
 
-Samples are averaged over a window of sweeps, within which the factors barely rotate. Windows are
+Samples are averaged over a window of passes, within which the factors barely rotate. Windows are
 then averaged as products of factors, and cut back to twice the rank after each one.
 """
 
@@ -43,7 +43,9 @@ class Average:
     def __init__(
         self, chain: Chain, rows: dict[str, Rows], scorer: Factorization, head: Head
     ) -> None:
-        self.chain, self.rows, self.scorer, self.head = chain, rows, scorer, head
+        self.chain, self.scorer, self.head = chain, scorer, head
+        self.rated = {name: own.rated for name, own in rows.items()}
+        self.in_use = [block.any() for block in rows["item"].content]  # years, and genres
         self.sides = {"user": chain.users, "item": chain.items}
         self.window: dict[str, Tensor] = {}
         self.means: dict[str, Tensor] = {}
@@ -116,7 +118,7 @@ class Average:
 
         def joined(name: str, rows: slice) -> Tensor:
             """The old factors beside the new, for a few rows: whole, they would be large."""
-            old = getattr(self.scorer, f"{name}_factors")[self.rows[name].rated[rows]]
+            old = getattr(self.scorer, f"{name}_factors")[self.rated[name][rows]]
             return torch.cat([old * (1 - share) ** 0.5, news[name][rows] * share**0.5], 1)
 
         def gram(name: str, rows: slice) -> Tensor:
@@ -125,7 +127,7 @@ class Average:
 
         def shorten(name: str, projection: Tensor, rows: slice) -> None:
             factors = getattr(self.scorer, f"{name}_factors").data
-            factors[self.rows[name].rated[rows]] = joined(name, rows) @ projection
+            factors[self.rated[name][rows]] = joined(name, rows) @ projection
 
         grams = summed(partial(gram, "user"), users), summed(partial(gram, "item"), items)
         for name, projection in zip(news, truncation(grams, self.scorer.rank), strict=True):
@@ -150,10 +152,10 @@ class Average:
         if isinstance(head, OrdinalHead) and head.user_cutpoints is not None:
             head.set_cutpoints(self.cold_start["user"].weight @ means["cutpoints"])
             head.user_cutpoints[:] = head.cutpoints()
-            head.user_cutpoints[self.rows["user"].rated] = means["cutpoints"]
+            head.user_cutpoints[self.rated["user"]] = means["cutpoints"]
 
     def _publish_side(self, name: str, shared_noise: Tensor | float, unit: Tensor) -> None:
-        means, rated, cold_start = self.means, self.rows[name].rated, self.cold_start[name]
+        means, rated, cold_start = self.means, self.rated[name], self.cold_start[name]
         noise = self.scorer.get_buffer(f"uncertainty.{name}_noise")
         noise[:] = cold_start.weight @ means[f"{name}.noise"]
         noise[rated] = means[f"{name}.noise"]
@@ -173,7 +175,8 @@ class Average:
     def _taste_spread(self, name: str) -> Tensor:
         """The variance of p . q if this side's row were drawn from its prior."""
         side, other = self.sides[name], "item" if name == "user" else "user"
-        squares = self.cold_start[other].weight @ self.sides[other].factors[:, : side.rank].square()
+        weight, factors = self.cold_start[other].weight, self.sides[other].factors[:, : side.rank]
+        squares = summed(lambda rows: weight[rows] @ factors[rows].square(), factors).float()
         return (squares / side.prior.precision).sum()
 
     def _split_item_bias(self) -> None:
@@ -181,7 +184,7 @@ class Average:
         scorer, weights = self.scorer, self.means["item.weights"]
         scales = self.chain.items.effects["bias"].prior.design.scales
         years, genres = len(scorer.year_bias), len(scorer.genre_bias)
-        by_year, by_genre = (block.any() for block in self.rows["item"].content)
+        by_year, by_genre = self.in_use
         steps = features.year_steps(years, weights.device)[:-1]
         scorer.year_bias.copy_(steps @ weights[:years] * scales[0] * by_year)
         scorer.genre_bias.copy_(weights[years : years + genres] * scales[1] * by_genre)

@@ -10,10 +10,10 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from starcast.solvers.gibbs.cutpoints import Cutpoints, LatentNoise
+from starcast.solvers.gibbs.cutpoints import Cutpoints
 from starcast.solvers.gibbs.draws import Draws
 from starcast.solvers.gibbs.layout import Shard, Transposition
-from starcast.solvers.gibbs.side import Side, SideNoise
+from starcast.solvers.gibbs.side import Side
 
 SETTLING_SWEEPS = 3  # with the priors fixed, so that they do not learn from the starting point
 
@@ -43,19 +43,12 @@ class Chain(nn.Module):
             if part and number >= SETTLING_SWEEPS:
                 part.update_priors(draws)
 
-        size = users.layout.size
-        latent_noise = cutpoints.noise(users.layout, draws) if cutpoints else None
-        # A shard is done with its noise before it has errors, so they can share the memory.
-        errors = (
-            latent_noise.latent
-            if latent_noise
-            else self.precision.new_empty(len(users.layout.other))
-        )
-        users.layout.each(partial(self._update_users, errors, latent_noise, users.noise(draws)))
+        size, errors = users.layout.size, self.precision.new_empty(len(users.layout.other))
+        users.layout.each(partial(self._update_users, errors, draws))
         users.exchange(*([cutpoints.log_gaps] if cutpoints and cutpoints.personal else []))
 
         errors = self.by_item.route(errors)
-        items.layout.each(partial(self._update_items, errors, items.noise(draws)))
+        items.layout.each(partial(self._update_items, errors, draws))
         items.exchange(items.sums)
 
         squares = items.sums[:, 2].sum() / self.precision
@@ -69,23 +62,21 @@ class Chain(nn.Module):
         weight = (own.precision[shard.rows] * self.precision).index_select(0, shard.row)
         return weight.mul_(other.precision.index_select(0, shard.groups.other))
 
-    def _update_users(
-        self, errors: Tensor, latent: LatentNoise | None, noise: SideNoise, shard: Shard
-    ) -> None:
-        users, items = self.users, self.items
+    def _update_users(self, errors: Tensor, draws: Draws, shard: Shard) -> None:
+        users, items, draws = self.users, self.items, draws.apart(0, shard.rows.start)
         score = users.kernel.dots(shard.groups, users.factors[shard.rows], items.factors)
         for effect in (*users.effects.values(), *items.effects.values()):
             score += effect.by_user(shard)
         weight = self._weight(shard, users, items)
-        if self.cutpoints and latent:
-            error = self.cutpoints.draw_errors(shard, score, weight, latent)
+        if self.cutpoints:
+            error = self.cutpoints.draw_errors(shard, score, weight, draws)
         else:
             assert self.latent is not None
             error = self.latent[shard.ratings] - score
-        users.update(shard, items, weight, error, noise)
+        users.update(shard, items, weight, error, draws)
         errors[shard.ratings] = error
 
-    def _update_items(self, errors: Tensor, noise: SideNoise, shard: Shard) -> None:
+    def _update_items(self, errors: Tensor, draws: Draws, shard: Shard) -> None:
         error = errors.index_select(0, self.by_item.order[shard.ratings])
         weight = self._weight(shard, self.items, self.users)
-        self.items.update(shard, self.users, weight, error, noise)
+        self.items.update(shard, self.users, weight, error, draws.apart(1, shard.rows.start))

@@ -1,9 +1,11 @@
 """Parameters for users and items that have no ratings."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
-from starcast.models.linalg import cross, summed, times
+from starcast.models.linalg import summed, times
 from starcast.solvers.gibbs.assembly import Rows
 from starcast.solvers.gibbs.features import normalizer
 
@@ -25,10 +27,19 @@ class ColdStart:
             content = torch.cat(scaled, 1)
             self.content = content - self.weight @ content[self.rated]
             self.content[-1] = 0  # the row for unknown ids
-            self.weighted = self.content[self.rated] * self.weight[:, None]
-            gram = cross(self.weighted, self.content[self.rated])
+            gram = self._cross(lambda rows: self.content[rows])  # type: ignore[index]
             gram.diagonal().add_(RIDGE * self.weight.square().sum())
             self.inverse = torch.linalg.inv_ex(gram).inverse
+
+    def _cross(self, values: Callable[[Tensor], Tensor]) -> Tensor:
+        """The weighted products of the rated rows' content with their values."""
+
+        def part(span: slice) -> Tensor:
+            assert self.content is not None
+            rows = self.rated[span]
+            return (self.content[rows] * self.weight[span, None]).T @ values(rows)
+
+        return summed(part, self.rated)
 
     def fill(self, table: Tensor) -> Tensor:
         """Predict the unrated rows from the rated; return the first column's error variance."""
@@ -37,8 +48,6 @@ class ColdStart:
         if self.content is None:
             table[self.unrated] = mean
             return weight @ (table[:, 0] - mean[0]).square()
-        slopes = self.inverse @ summed(
-            lambda rows: self.weighted[rows].T @ (table[self.rated[rows]] - mean), self.weighted
-        )
+        slopes = self.inverse @ self._cross(lambda rows: table[rows] - mean)
         table[self.unrated] = mean + times(self.content[self.unrated], slopes)
         return weight @ (table[:, 0] - mean[0] - times(self.content, slopes[:, :1])[:, 0]).square()

@@ -1,7 +1,5 @@
 """The latent scores behind ordinal ratings, and each user's own cutpoints."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
@@ -13,14 +11,8 @@ from starcast.solvers.gibbs.layout import Layout, Shard, narrowed
 
 FAR = 1e6  # stands for infinity at both ends of the scale
 LOG_GAP_RANGE = (-8.0, 2.5)
-PROPOSALS = 6  # Metropolis steps a sweep
+PROPOSALS = 6  # Metropolis steps a pass
 FIRST_DEVIATION = 0.3
-
-
-class LatentNoise(NamedTuple):
-    latent: Tensor
-    proposals: Tensor
-    thresholds: Tensor
 
 
 class Cutpoints(nn.Module):
@@ -61,15 +53,6 @@ class Cutpoints(nn.Module):
     def values(self, log_gaps: Tensor) -> Tensor:
         return log_gaps.exp() @ self.spacing + self.centre
 
-    def noise(self, users: Layout, draws: Draws) -> LatentNoise:
-        rounds, (rows, gaps) = PROPOSALS * self.personal, self.log_gaps.shape
-        proposals = draws.normal(rounds, rows, gaps)
-        return LatentNoise(
-            draws.uniform_part(users.size, users.span),
-            proposals,
-            draws.uniform(rounds, rows).log_(),
-        )
-
     def update_priors(self, draws: Draws) -> None:
         """The normal-Wishart draw, worth one user at the shared gaps."""
         if not self.personal:
@@ -88,17 +71,13 @@ class Cutpoints(nn.Module):
         self.precision = (root @ root.T).float()
         self.mean = self.start + (average + (factor @ noise)[:, 0] / (rows + 1) ** 0.5).float()
 
-    def draw_errors(
-        self, shard: Shard, score: Tensor, weight: Tensor, random: LatentNoise
-    ) -> Tensor:
+    def draw_errors(self, shard: Shard, score: Tensor, weight: Tensor, draws: Draws) -> Tensor:
         """Draw each rating's latent value, move the users' cutpoints, and return latent - score."""
         cell, cutpoints = self.cells[shard.number].int(), self.values(self.log_gaps[shard.rows])
         lower = _at(pad(cutpoints, (1, 0), value=-FAR), cell).sub_(score)
         upper = _at(pad(cutpoints, (0, 1), value=FAR), cell).sub_(score)
         root = weight.sqrt()
-        error = truncated_normal(lower * root, upper * root, random.latent[shard.ratings]).div_(
-            root
-        )
+        error = truncated_normal(lower * root, upper * root, draws.uniform(len(score))).div_(root)
         if not self.personal:
             return error
 
@@ -111,11 +90,11 @@ class Cutpoints(nn.Module):
             sums, (weight, placed, placed * place, pulled, pulled * place), strict=True
         ):
             total.index_add_(0, cell, term)
-        self._move(shard, cutpoints, sums.view(5, -1, self.levels), random)
+        self._move(shard, cutpoints, sums.view(5, -1, self.levels), draws)
         shift = self.values(self.log_gaps[shard.rows]) - cutpoints
         return error.add_(_at(pad(shift, (1, 0)), cell).lerp_(_at(pad(shift, (0, 1)), cell), place))
 
-    def _move(self, shard: Shard, cutpoints: Tensor, sums: Tensor, random: LatentNoise) -> None:
+    def _move(self, shard: Shard, cutpoints: Tensor, sums: Tensor, draws: Draws) -> None:
         """Metropolis steps on the log gaps, from the sums over each user's ratings of a level."""
         w, wp, wpp, we, wep = sums
         slope = wep[:, :-1] + (we - wep)[:, 1:]
@@ -133,11 +112,12 @@ class Cutpoints(nn.Module):
         reach = 2.2 * (information * len(self.mean)).rsqrt()
         log_gaps = self.log_gaps[shard.rows]
         density = log_density(log_gaps)
-        for noise, threshold in zip(random.proposals, random.thresholds, strict=True):
-            proposal = log_gaps.addcmul(reach, noise[shard.rows])
+        random = draws.normal(PROPOSALS, *reach.shape), draws.uniform(PROPOSALS, len(reach)).log_()
+        for noise, threshold in zip(*random, strict=True):
+            proposal = log_gaps.addcmul(reach, noise)
             proposed = log_density(proposal)
             inside = (proposal.clamp(*LOG_GAP_RANGE) == proposal).all(1)
-            accept = inside & (threshold[shard.rows] < proposed - density)
+            accept = inside & (threshold < proposed - density)
             log_gaps, density = (
                 proposal.where(accept[:, None], log_gaps),
                 proposed.where(accept, density),

@@ -6,44 +6,24 @@ import torch
 from torch import Tensor
 
 from starcast.solvers.base import Problem
-from starcast.threads import parallel_map
-
-PAGE = {"cpu": 1 << 18, "cuda": 1 << 24}  # numbers from one generator
 
 
 class Draws:
-    """Every process gets the same numbers, however it splits the work on them."""
+    """The numbers for one purpose, such as a pass. Every process draws the same."""
 
-    def __init__(self, problem: Problem, number: int) -> None:
-        self.problem, self.number, self.arrays = problem, number, 0
-        self.device, self.generator = problem.device, problem.generator(1, number)
+    def __init__(self, problem: Problem, *purpose: int) -> None:
+        self.problem, self.purpose = problem, purpose
+        self.device, self.generator = problem.device, problem.generator(1, *purpose)
 
-    def _fill(self, method: str, shape: tuple[int, ...], part: slice | None = None) -> Tensor:
-        """Of a `part` of a long vector, only the pages that it touches are drawn."""
-        count, page = math.prod(shape), PAGE[self.device.type]
-        if count <= page:
-            out = getattr(torch.empty(shape, device=self.device), method)(generator=self.generator)
-            return out[part] if part else out
-        self.arrays += 1
-        start, stop, _ = (part or slice(None)).indices(count)
-        first = start // page * page
-        out = torch.empty(min(stop + -stop % page, count) - first, device=self.device)
-
-        def fill(own: tuple[int, Tensor]) -> None:
-            generator = self.problem.generator(1, self.number, self.arrays, own[0])
-            getattr(own[1], method)(generator=generator)
-
-        parallel_map(fill, enumerate(out.split(page), first // page))
-        return out[start - first : stop - first] if part else out.view(shape)
-
-    def uniform_part(self, count: int, part: slice) -> Tensor:
-        return self._fill("uniform_", (count,), part)
+    def apart(self, *purpose: int) -> "Draws":
+        """Numbers of their own for a shard, whichever thread or process takes it."""
+        return Draws(self.problem, *self.purpose, *purpose)
 
     def normal(self, *shape: int) -> Tensor:
-        return self._fill("normal_", shape)
+        return torch.randn(shape, generator=self.generator, device=self.device)
 
     def uniform(self, *shape: int) -> Tensor:
-        return self._fill("uniform_", shape)
+        return torch.rand(shape, generator=self.generator, device=self.device)
 
     def gamma(self, shape: Tensor) -> Tensor:
         """Gamma(shape, 1). `torch.distributions` wraps this function but takes no generator."""

@@ -14,7 +14,7 @@ from starcast.threads import parallel_map
 from starcast.world import Route, World
 
 CPU_SHARD = 1 << 17
-CUDA_SCRATCH = 500e6  # bytes that the update of a shard may take on a GPU
+CUDA_SCRATCH = 450e6  # bytes that the update of a shard may take on a GPU
 
 
 def narrowed(index: Tensor, size: int) -> Tensor:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from starcast.models.linalg import cross, times
+from starcast.models.linalg import cross, summed
 from starcast.solvers.gibbs.draws import Draws
 from starcast.solvers.gibbs.features import Design
 
@@ -29,8 +29,10 @@ class LinearPrior(nn.Module):
         self.register_buffer("shrinkage", design.gram.new_full(design.membership.shape[1:], 10))
         self.precision = design.matrix.new_full((columns,), deviation**-2)
         self.weights = design.matrix.new_zeros(design.matrix.shape[1], columns)
-        self.mean = design.matrix.new_zeros(len(design.matrix), columns)
         self.rate = deviation**2
+
+    def mean(self, rows: slice = slice(None)) -> Tensor:
+        return self.design.matrix[rows] @ self.weights
 
     def _factor(self, gram: Tensor) -> Tensor:
         ridge = self.design.membership @ self.shrinkage + 1e-5 * gram.diagonal()
@@ -44,13 +46,14 @@ class LinearPrior(nn.Module):
         shape = 1 + blocks.sum(0) * weights.shape[1] / 2
         self.shrinkage = draws.gamma(shape) / (0.1 + weights.square() @ precision @ blocks / 2)
         self.weights, self.precision = weights.float(), precision.float()
-        self.mean = times(self.design.matrix, weights)
 
     def update(self, values: Tensor, draws: Draws) -> None:
         """Draw the precisions with the weights integrated out, then the weights and shrinkages."""
         factor = self._factor(self.design.gram)
         whitened = _solve(factor, cross(self.design.matrix, values))
-        left = (values.square().sum(0) - whitened.square().sum(0)).clamp(min=0)
+        left = (
+            summed(lambda rows: values[rows].square().sum(0), values) - whitened.square().sum(0)
+        ).clamp(min=0)
         precision = draws.gamma(torch.full_like(left, 1 + len(values) / 2)) / (self.rate + left / 2)
         self._draw_weights(factor, whitened, precision, draws)
 

@@ -1,7 +1,5 @@
 """The parameters of the users, or of the items, and their conditional draws."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
@@ -58,26 +56,20 @@ class Effect(nn.Module):
         term = shard.spread(values)
         return term if self._multiplier is None else term.mul_(self._multiplier[shard.ratings])
 
-    def update(self, number: int, weight: Tensor, error: Tensor, noise: Tensor) -> None:
+    def update(self, number: int, weight: Tensor, error: Tensor, draws: Draws) -> None:
         shard, prior = self._shards[number], self.prior
         x = None if self._multiplier is None else self._multiplier[shard.ratings]
         weighted = weight if x is None else weight * x
         variance = 1 / (prior.precision + shard.total(weighted if x is None else weighted * x))
         values = self.values[shard.rows]
         slope = shard.total(weighted * error) + prior.precision * (
-            prior.mean[shard.rows, 0] - values
+            prior.mean(shard.rows)[:, 0] - values
         )
         jitter = (RELAXATION * (2 - RELAXATION) * variance).sqrt_()
-        move = RELAXATION * variance * slope + jitter * noise[shard.rows]
+        move = RELAXATION * variance * slope + jitter * draws.normal(len(values))
         values += move
         move = move.index_select(0, shard.row)
         error -= move if x is None else move.mul_(x)
-
-
-class SideNoise(NamedTuple):
-    effects: list[Tensor]
-    factors: Draw
-    gamma: Tensor
 
 
 class Side(nn.Module):
@@ -123,32 +115,24 @@ class Side(nn.Module):
         for effect in self.effects.values():
             if effect.tied:
                 effect.prior.update_tied(effect.values, self.sums[:, 0], self.sums[:, 1], draws)
-                effect.values = effect.prior.mean[:, 0]
-
-    def noise(self, draws: Draws) -> SideNoise:
-        rows, width = self.factors.shape
-
-        def padded(values: Tensor, fill: float) -> Tensor:
-            return values if width == self.rank else pad(values, (0, width - self.rank), value=fill)
-
-        noise, prior = padded(draws.normal(rows, self.rank), 0), self.prior
-        return SideNoise(
-            [draws.normal(len(effect.values)) for effect in self.effects.values()],
-            Draw(padded(prior.mean, 0), padded(prior.precision, 1), noise, RELAXATION),
-            draws.gamma(self.noise_prior.shape + self.layout.counts / 2),
-        )
+                effect.values = effect.prior.mean()[:, 0]
 
     def update(
-        self, shard: Shard, other: "Side", weight: Tensor, error: Tensor, random: SideNoise
+        self, shard: Shard, other: "Side", weight: Tensor, error: Tensor, draws: Draws
     ) -> None:
         """Redraw one shard's rows, keeping `error`, latent value minus score, up to date."""
-        rows = shard.rows
-        for effect, noise in zip(self.effects.values(), random.effects, strict=True):
+        rows, spare = shard.rows, self.factors.shape[1] - self.rank
+        for effect in self.effects.values():
             if not effect.tied:
-                effect.update(shard.number, weight, error, noise)
+                effect.update(shard.number, weight, error, draws)
         if self.rank:
-            draw = random.factors
-            draw = draw._replace(mean=draw.mean[rows], noise=draw.noise[rows])
+            mean = self.prior.mean(rows)
+            parts = mean, self.prior.precision, draws.normal(*mean.shape)
+            a, b, c = (
+                pad(p, (0, spare), value=v) if spare else p
+                for p, v in zip(parts, (0, 1, 0), strict=True)
+            )
+            draw = Draw(a, b, c, RELAXATION)
             self.kernel.update_rows(
                 shard.groups, self.factors[rows], other.factors, weight, error, draw
             )
@@ -157,7 +141,8 @@ class Side(nn.Module):
         sums = torch.stack([shard.total(term) for term in (weight, pulled, pulled * error)], 1)
         if self.own_noise:
             sums /= self.precision[rows, None]
-            self.precision[rows] = random.gamma[rows] / (self.noise_prior.shape + sums[:, 2] / 2)
+            gamma = draws.gamma(self.noise_prior.shape + self.layout.counts[rows] / 2)
+            self.precision[rows] = gamma / (self.noise_prior.shape + sums[:, 2] / 2)
             sums *= self.precision[rows, None]
         self.sums[rows] = sums
 
