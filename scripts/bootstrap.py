@@ -38,6 +38,7 @@ def main() -> None:
         "pip",
         "install",
         "--quiet",
+        "--no-compile",  # most of these libraries' files are never imported
         TESTED_TORCH,
         "-e",
         ".[test]" if task == "test" else ".",

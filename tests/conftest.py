@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 from contextlib import chdir
@@ -7,6 +8,10 @@ import pytest
 import torch
 from hypothesis import settings
 
+# Each test process has one core. Idle threads would only spin, here and in what it starts.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+gc.set_threshold(200_000)
 # Without a card the Triton kernels run in Triton's interpreter; this must precede their import.
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
@@ -31,7 +36,9 @@ def study(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def scratch_folder(tmp_path, monkeypatch):
+def scratch_folder(tmp_path, monkeypatch, request):
+    if request.path.name != "test_board.py":  # drawing takes as long as the rest of a small run
+        monkeypatch.setattr("starcast.training.board.log_figures", lambda *_: None)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("STARCAST_CACHE", str(tmp_path / "cache"))
     for name in ("handlers", "level", "propagate"):  # which the command sets

@@ -24,8 +24,8 @@ from scripts.benchmarks.common import scratch
 from starcast.inference.checkpoint import read_checkpoint
 
 CASES = {
-    "gibbs": "solver.sweeps=100 solver.sweeps_per_epoch=2",
-    "grid": "-m solver=sgd model.rank=2,4,8 solver.lr=0.3,0.6",
+    "gibbs": "solver.sweeps=40 solver.sweeps_per_epoch=2",
+    "grid": "-m solver=sgd solver.epochs=10 model.rank=2,4 solver.lr=0.3,0.6",
     "sgd": "solver=sgd solver.epochs=60 refit=train+val",
     "autograd": "solver=autograd solver.epochs=10 solver.batch_size=1024",
     "search": "solver=sgd sweep=tpe sweep.trials=6",

@@ -116,6 +116,7 @@ def test_flags_that_only_print(capsys):
 
 
 def test_a_search_tries_the_default_model_unless_a_solver_is_named():
+    planted(users=100, items=60, timed=True)  # only the default model uses times
     run = train("sweep=tpe", *FILES, "sweep.trials=3")
     table = pd.read_csv(run.folder / "leaderboard.csv")
     assert (len(table), table.trial[0], table.solver[0]) == (3, 0, "gibbs")

@@ -18,6 +18,7 @@ from helpers import FILES, ended, forked, planted, train
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TUTORIAL = ROOT / "docs/tutorial.md"
+OTHER_SOLVER = re.compile(r"solver=|model=|sweep=|experiment=|from=")
 NEEDS_HARDWARE = re.compile(r"devices=4|slurm|gpu|torchrun")
 
 
@@ -95,15 +96,11 @@ def test_shell(prepared, page, lines):
             words.append("data.path=movielens")
         words += ["sweep.trials=2"] * ("sweep=tpe" in words)
         words += ["model.rank=10", "solver.lr=0.6"] * ("sweep=classic" in words)
+        words += ["hydra.launcher.n_jobs=1"] * ("hydra/launcher=joblib" in words)
+        words += ["solver.sweeps=30"] * (words[1] == "train" and not OTHER_SOLVER.search(line))
         words += ["k=[2,4]", "folds=2"] * ("study" in words)
         for word in words if words[1] == "train" and "resume=true" not in words else ():
             if word.startswith("out=") and Path(word[4:], "config.yaml").exists():
                 shutil.rmtree(word[4:])  # the lines of a block are alternatives
-        code, output = run(words)
+        code, output = ended(forked(words[1:]))
         assert code == 0, f"{line}\n{output}"
-
-
-def run(words):
-    if any("hydra/launcher" in word for word in words):  # their workers outlive a forked process
-        return subprocess.run([sys.executable, "-m", *words]).returncode, ""
-    return ended(forked(words[1:]))

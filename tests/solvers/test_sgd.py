@@ -66,7 +66,7 @@ def test_stale_reads_converge_where_few_items_have_all_the_ratings(monkeypatch):
     monkeypatch.setattr(reference_sgd, "schedule", triton.schedule)
     name = "triton" if CARD.type == "cuda" else "torch"
     stale = solved(*COMMON, "solver=sgd", "solver.epochs=40", f"solver.kernels={name}", device=CARD)
-    assert stale.schedule.batch > 280
+    assert stale.schedules[0].batch > 280
     assert rmse(stale) == pytest.approx(exact, abs=0.02)
 
 

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import subprocess
 import sys
 from functools import partial
 from pathlib import Path
@@ -16,7 +15,9 @@ from helpers import (
     OWN,
     assert_identical,
     curve,
+    ended,
     events,
+    forked,
     hparams,
     interrupted,
     planted,
@@ -38,27 +39,13 @@ def ratings(scratch_folder):
 def test_an_own_scorer_from_the_command_line_on_two_processes():
     shutil.copytree(OWN[1], "own")
     shutil.move("own/own_models.py", ".")
-    script = Path(sys.executable).with_name("starcast")
-    words = [
-        "train",
-        "--config-dir",
-        "own",
-        "model=mlp",
-        *MLP[2:],
-        "trainer.devices=2",
-        "trainer.accelerator=cpu",
-    ]
-    done = subprocess.run(
-        [script, *words, "trainer.max_epochs=3", "out=run"], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    assert "starcast recommend run --scorer own_models.Mlp" in done.stdout
+    words = ["--config-dir", "own", "model=mlp", *MLP[2:], "trainer.accelerator=cpu", "out=run"]
+    code, output = ended(forked(["train", *words, "trainer.devices=2", "trainer.max_epochs=3"]))
+    assert code == 0 and "starcast recommend run --scorer own_models.Mlp" in output, output
     assert json.loads(Path("run/metrics.json").read_text())["world_size"] == 2
     with pytest.raises(SystemExit, match=r"runs no code from it: add --scorer own_models\.Mlp"):
         main(["recommend", "run", "--user", "1"])
-    lists = subprocess.check_output(
-        [script, "recommend", "run", "--scorer", "own_models.Mlp", "--user", "1"]
-    )
+    _, lists = ended(forked(["recommend", "run", "--scorer", "own_models.Mlp", "--user", "1"]))
     assert len(lists.splitlines()) == 11
 
 

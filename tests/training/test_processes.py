@@ -172,7 +172,6 @@ def slurm(tasks, words, own=lambda rank: [], **variables):
     ("tasks", "words", "variables", "size"),
     [
         (0, "", {"NTASKS": 4}, 1),
-        (0, "trainer.devices=2", {"NTASKS": 1}, 2),
         (1, "trainer.devices=2", {"NTASKS_PER_NODE": 1}, 2),
         (2, "", {}, 2),
         (2, "trainer.devices=2", {"JOB_NAME": "interactive"}, 2),
@@ -186,6 +185,12 @@ def test_under_slurm(tasks, words, variables, size):
     [folder] = Path("runs").iterdir()
     assert metrics_of(folder)["world_size"] == size
     assert_identical(folder, train(*FILES, *SHORT["gibbs"]))
+
+
+def test_a_batch_script_of_one_task_starts_its_own_processes(monkeypatch):
+    for name, value in {"JOB_ID": "7", "JOB_NAME": "fit", "NTASKS": "1", "PROCID": "0"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    assert train(*FILES, *SHORT["sgd"], "trainer.devices=2").metrics["world_size"] == 2
 
 
 def test_tasks_that_cannot_work_together_say_why():

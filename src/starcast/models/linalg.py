@@ -18,11 +18,11 @@ def row_spans(matrix: Tensor) -> list[slice]:
 
 def summed(function: Callable[[slice], Tensor], matrix: Tensor) -> Tensor:
     """The sum, in float64, of a function of each span of a matrix's rows."""
-    total, rows = 0.0, row_spans(matrix)
+    total, rows = torch.zeros(()), row_spans(matrix)
     for some in spans(len(rows), 32):  # a few at a time, to hold few results
         for part in parallel_map(function, rows[some]):
             total = part.double() + total
-    return total  # type: ignore[return-value]
+    return total
 
 
 def cross(a: Tensor, b: Tensor) -> Tensor:

@@ -90,7 +90,7 @@ def implicit_features(
     if not size:
         return [], []
     sides = [Incidence(side.counts, partial(_sum_over_ratings, side)) for side in (users, items)]
-    found = []
+    found = list[Tensor]()
     for own in islice(
         leading_directions(sides[0], sides[1], size, seed), 2 * POWER_ITERATIONS - 2, None
     ):
