@@ -16,6 +16,9 @@ seed: 0
 # How to read the files; null is "work it out".
 scale: null      # [low,high,step], or [low,high] if continuous
 missing: []      # codes that stand for "not rated", such as [-1,99]
+levels: []       # ratings in words, from the lowest up
+layout: long     # wide: a row for each user and a column for each item
+sheet: null      # of a workbook: a name, or {ratings: NAME, items: NAME}; null is the first
 partial_tables: false  # accept an item or user table whose ids mostly match no rating
 delimiter: null
 encoding: null

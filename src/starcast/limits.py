@@ -11,6 +11,7 @@ from starcast.errors import require
 
 MAX_ROWS = 2**31 - 1  # of a file; indices are 32 bits
 MAX_LINE = 1 << 20  # characters
+MAX_COLUMNS = 50_000
 MAX_RANK = 1024
 MAX_TABLE = 2**31 - 1  # users, or items, times the rank
 

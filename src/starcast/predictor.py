@@ -50,7 +50,8 @@ class Predictor:
         """Predict pairs, which have user, item and optionally time.
 
         The result has the columns user, item and prediction, then on request one p_LEVEL for each
-        level. Its `attrs` count the rows with `unknown_users` and with `unknown_items`.
+        level. Ratings in words also get the nearest `level`. Its `attrs` count the rows with
+        `unknown_users` and with `unknown_items`.
         """
         scale, catalogue = self.model.head.scale, self.trained.catalogue
         require(scale.levels or not probabilities, f"the scale {scale} has no level probabilities")
@@ -64,8 +65,13 @@ class Predictor:
 
         predicted, *chances = self.trained.predict(ratings, probabilities)
         columns = dict(zip(("user", "item"), given, strict=True)) | {"prediction": predicted}
+        words = catalogue.dialect.levels
+        if words:
+            nearest = scale.level(predicted).astype(int)
+            columns["level"] = pd.Categorical.from_codes(nearest, words, ordered=True)
         if probabilities:
-            columns |= {f"p_{v:g}": p for v, p in zip(scale.values, chances[0].T, strict=True)}
+            names = words or [f"{value:g}" for value in scale.values]
+            columns |= {f"p_{name}": p for name, p in zip(names, chances[0].T, strict=True)}
         result = pd.DataFrame(columns, copy=False)
         result.attrs = catalogue.unknown(ratings)
         users, items = result.attrs.values()

@@ -64,7 +64,7 @@ def similar(given: Namespace) -> None:
 
 
 def explain(given: Namespace) -> None:
-    print(explanation_text(_load(given).explain(given.user, given.item)))
+    print(printable(explanation_text(_load(given).explain(given.user, given.item))))
 
 
 def export(given: Namespace) -> None:

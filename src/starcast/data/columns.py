@@ -19,7 +19,7 @@ def _id_names(stems: str) -> list[str]:
 # Earlier names win where a file has several for one role.
 NAMES = {
     "user": [*_id_names(_USERS), "uid", "username"],
-    "item": [*_id_names(_ITEMS), "iid", "asin", "isbn", "sku"],
+    "item": [*_id_names(_ITEMS), "iid", "asin", "parentasin", "isbn", "sku"],
     "rating": [*_RATINGS.split(), "rate", "value"],
     "time": [
         "timestamp",
@@ -100,11 +100,12 @@ def locate(
 
 @dataclass(frozen=True)
 class Dialect:
-    """How a model's ratings file was written: its columns by role, and its codes for no rating."""
+    """How a model's ratings file was written: its columns, its codes for no rating, its words."""
 
     columns: dict[str, str | int] = field(default_factory=dict)
     width: int = 0
     missing: list[float | str] = field(default_factory=list)
+    levels: list[str] = field(default_factory=list)
 
     def choices(self, header: Sequence[str] | None, width: int) -> dict[str, Choice]:
         """The columns of a later file that have the same names, or the same unusual places."""

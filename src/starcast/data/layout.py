@@ -6,6 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from starcast.data.columns import is_header
+from starcast.data.table import require_columns
 from starcast.errors import require
 
 DELIMITERS = ("::", "\t", ";", ",", "|", " ")
@@ -16,6 +17,7 @@ class TextLayout(NamedTuple):
     header: list[str] | None
     skip: int  # lines before the first row
     repetitive: list[bool]  # for each column, whether it is worth storing as codes
+    headed: bool = False  # whether a line such as "12:" stands above each item's rows
 
 
 def _split(line: str, delimiter: str) -> list[str]:
@@ -46,6 +48,7 @@ def _delimiter(name: str, lines: list[str], min_columns: int, given: str | None)
 def find_layout(name: str, lines: list[str], min_columns: int, delimiter: str | None) -> TextLayout:
     require(any(line.strip() for line in lines), f"{name} is empty")
     delimiter, width = _delimiter(name, lines, min_columns, delimiter)
+    require_columns(name, width)
     rows = [[cell.strip() for cell in _split(line, delimiter)] for line in lines]
     filled = [sum(map(bool, row)) * (len(row) == width) for row in rows]
     full = [n for n, count in enumerate(filled) if count > (max(filled) > 1)]

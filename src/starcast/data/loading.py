@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from starcast.data import demo, movielens, splits
@@ -21,6 +20,7 @@ from starcast.data.scale import stated_scale
 from starcast.data.settings import DataSettings
 from starcast.data.table import Table
 from starcast.data.values import distinct_ids
+from starcast.data.wide import labelled
 from starcast.errors import require
 from starcast.world import World
 
@@ -50,8 +50,12 @@ def named_sources(settings: DataSettings) -> Sources:
 
 
 def _table(role: str, source: Source | File | Table, settings: DataSettings) -> Table:
-    shape = (3, settings.delimiter) if role in ("ratings", "test") else (2, None)
-    return source if isinstance(source, Table) else table_of(source, *shape, settings.encoding)
+    rated, wide = role in ("ratings", "test"), settings.layout == "wide"
+    if isinstance(source, Table):
+        return source
+    shape = (3 - wide, settings.delimiter) if rated else (2, None)
+    source = labelled(source) if rated and wide else source
+    return table_of(source, *shape, settings.encoding, settings.sheet.get(role))
 
 
 def _read_parts(sources: Sources, settings: DataSettings, world: World) -> Parts:
@@ -62,9 +66,13 @@ def _read_parts(sources: Sources, settings: DataSettings, world: World) -> Parts
         taken = {Path(file).expanduser().resolve() for own in others for file in parts_of(own)}
         files = [file for file in files if file.resolve() not in taken]
     tables = [_table("ratings", file, settings) for file in files[world.share(len(files))]]
-    name = source.name if isinstance(source, Table) else source
-    name = "the DataFrame" if isinstance(name, pd.DataFrame) else name
-    return Parts(str(name), tables, settings, world)
+    name = source if isinstance(source, str | File) or not tables else tables[0].name
+    return Parts(
+        str(getattr(source, "name", "") if isinstance(name, Table) else name),
+        tables,
+        settings,
+        world,
+    )
 
 
 def build_dataset(
@@ -81,8 +89,13 @@ def build_dataset(
     }
     parts, raw_test = _read_parts(sources, settings, world), None
     if "test" in tables:
-        raw_test = rated_rows(tables["test"], settings)
+        raw_test = rated_rows(tables["test"], settings, parts.dialect.levels)
         require(raw_test.keep.any(), f"{raw_test.table.name} holds no ratings")
+    require(not (settings.scale and parts.dialect.levels), "ratings in words take no data.scale")
+    for role in settings.sheet:
+        require(
+            sources.get(role) is not None, f"data.sheet names a sheet for {role}, which has no file"
+        )
     scale = stated_scale(settings.scale) if settings.scale else parts.inferred_scale()
     (user_ids, user_table), (item_ids, item_table) = (
         _vocabulary(

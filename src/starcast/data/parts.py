@@ -15,7 +15,8 @@ from starcast.data.scale import Scale, implausible, infer_scale, unrated_code
 from starcast.data.settings import DataSettings
 from starcast.data.table import Table
 from starcast.data.times import FIRST_DATE, NO_TIME, STRAY, time_range
-from starcast.data.values import distinct_ids
+from starcast.data.values import distinct_ids, level_values
+from starcast.data.wide import melted
 from starcast.errors import require
 from starcast.limits import release_memory
 from starcast.world import World
@@ -23,8 +24,11 @@ from starcast.world import World
 RESCALE = "; correct it, list it in data.missing=[...], or set data.scale=[low,high,step]"
 
 
-def rated_rows(table: Table, settings: DataSettings) -> RawRows:
-    return RawRows(table, rated=True, chosen=asdict(settings.columns), missing=settings.missing)
+def rated_rows(table: Table, settings: DataSettings, levels: Sequence[str] = ()) -> RawRows:
+    levels = levels or settings.levels
+    if settings.layout == "wide":
+        table = melted(table, settings.missing, levels)
+    return RawRows(table, True, True, asdict(settings.columns), settings.missing, levels)
 
 
 class _Facts(NamedTuple):
@@ -87,6 +91,8 @@ class Parts:
         return distinct_ids(pa.concat_arrays(self.world.each(own.unique())))
 
     def inferred_scale(self) -> Scale:
+        if len(words := level_values(self.dialect.levels)):
+            return Scale(float(words[0]), float(words[-1]), len(words))
         listed = (
             np.concatenate(own) for own in zip(*(f.distinct for f in self.facts), strict=True)
         )
@@ -135,6 +141,8 @@ class Parts:
 def _require_alike(first: _Facts, other: _Facts) -> None:
     """Parts with headers may order their columns freely; without, they must agree."""
     named = first.named and other.named
+    same = first.dialect.levels == other.dialect.levels
+    require(same, f"{first.name} and {other.name} have different levels; set data.levels")
     require(
         first.columns.keys() == other.columns.keys() if named else first.columns == other.columns,
         f"the parts have different columns: {first.name} has {first.found[0]}, and {other.name} "

@@ -1,4 +1,4 @@
-"""The one reader: delimited text or Parquet, plain or inside gzip or zip, a block at a time."""
+"""The one reader. Text is read a block at a time, and any file may be inside gzip or zip."""
 
 import gzip
 import io
@@ -6,27 +6,31 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any, TextIO, TypeAlias
 
 import charset_normalizer
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
+from starcast.data import formats
 from starcast.data.layout import TextLayout, find_layout
-from starcast.data.table import Table, from_arrow, from_frame, stacked
+from starcast.data.table import Table, from_arrow, stacked
 from starcast.errors import StarcastError, require
 from starcast.limits import MAX_LINE, MAX_ROWS, require_memory
 
 File = Path | zipfile.Path
-Source: TypeAlias = pd.DataFrame | str | PathLike[str]
+Source: TypeAlias = pd.DataFrame | pa.Table | np.ndarray | str | PathLike[str]
 
 BLOCK = 1 << 24  # characters
 SAMPLE_LINES = 100
+_HEADING = r"\d+:\r?\n"
+_ESCAPED_QUOTE = re.compile(rb'\\"[^",;|\t\r\n]')  # which standard CSV cannot hold
 _COLONS = "\x1f"  # stands in for "::", since Arrow's delimiter is one character
 _UNREADABLE = (OSError, EOFError, zlib.error, zipfile.BadZipFile, pa.ArrowException, RuntimeError)
 
@@ -65,24 +69,35 @@ def table_of(
     min_columns: int,
     delimiter: str | None = None,
     encoding: str | None = None,
+    sheet: str | None = None,
 ) -> Table:
-    if isinstance(source, pd.DataFrame):
-        return from_frame(source)
-    if isinstance(source, zipfile.Path):
-        return read_table(source, min_columns, delimiter, encoding)
-    known = isinstance(source, str | PathLike)
-    require(known, f"expected a DataFrame or a path, not {type(source).__name__}")
-    paths = parts_of(path := Path(source).expanduser())
-    return stacked(str(path), [read_table(own, min_columns, delimiter, encoding) for own in paths])
+    if not isinstance(source, str | PathLike | zipfile.Path):
+        require(sheet is None, "data.sheet needs a workbook")
+        return formats.from_object(source)
+    path = source if isinstance(source, zipfile.Path) else Path(source).expanduser()
+    parts = [read_table(own, min_columns, delimiter, encoding, sheet) for own in parts_of(path)]
+    return stacked(str(path), parts)
 
 
 def read_table(
-    file: File, min_columns: int, delimiter: str | None = None, encoding: str | None = None
+    file: File,
+    min_columns: int,
+    delimiter: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
 ) -> Table:
-    """The format, encoding, delimiter and header are detected."""
+    """Unless the suffix names a format, the encoding, delimiter and header are detected."""
     name, codec = str(file), encoding or "utf_8"
+    suffix = Path(re.sub(r"\.(gz|zip)$", "", name.lower())).suffix
+    require(sheet is None or suffix in formats.WORKBOOKS, f"data.sheet: {name} is not a workbook")
     try:
+        if suffix in formats.WORKBOOKS:
+            with file.open("rb") as book:
+                text = formats.sheet_as_text(name, book, sheet)
+            return _read_text(name, text, "utf_8", min_columns, ",")
         with _opened(file) as stream:
+            if suffix in formats.READERS:
+                return formats.READERS[suffix](name, stream)
             start = stream.read(4)
             if start == b"PAR1":
                 return _read_parquet(name, stream)
@@ -97,7 +112,9 @@ def read_table(
             return _read_text(name, stream, codec, min_columns, delimiter)
     except UnicodeError as error:
         raise StarcastError(f"{name} is not {codec} text throughout; set data.encoding") from error
-    except _UNREADABLE as error:
+    except StarcastError:
+        raise
+    except (*_UNREADABLE, ValueError) as error:
         raise StarcastError(
             f"cannot read {name}: {getattr(error, 'strerror', None) or error}"
         ) from error
@@ -162,7 +179,11 @@ def _read_text(
     try:
         lines = [_line(name, text) for _ in range(SAMPLE_LINES)]
         lines[0] = lines[0].removeprefix("\ufeff")
-        layout = find_layout(name, [n.rstrip("\r\n") for n in lines if n], min_columns, delimiter)
+        sample = [_standard(n.encode()).decode().rstrip("\r\n") for n in lines if n]
+        if headed := bool(re.fullmatch(_HEADING, lines[0])):
+            layout = TextLayout(",", None, 0, [True] * len(lines[1].split(",")), headed)
+        else:
+            layout = find_layout(name, sample, min_columns, delimiter)
         blocks: list[pa.Table] = []
         block, rows, size = "".join(lines[layout.skip :]) + text.read(BLOCK), 0, 0
         while block or not blocks:
@@ -174,7 +195,14 @@ def _read_text(
         text.detach()
     table = Table(name, pa.concat_tables(blocks).columns, layout.header, layout.skip + 1)
     table.require_closed_quotes(layout.delimiter)
-    return table
+    return formats.unblocked(table) if headed else formats.untyped(table)
+
+
+def _standard(raw: bytes, surely: bool = False) -> bytes:
+    """With doubled quotes in the place of a database dump's backslashes."""
+    if b'\\"' in raw and (surely or _ESCAPED_QUOTE.search(raw)):
+        return re.sub(rb'\\(["\\])', lambda own: b'""' if own[1] == b'"' else own[1], raw)
+    return raw
 
 
 def _completed(name: str, block: str, text: TextIO) -> bytes:
@@ -191,10 +219,12 @@ def _completed(name: str, block: str, text: TextIO) -> bytes:
 def _parse(name: str, raw: bytes, layout: TextLayout, lines_before: int) -> pa.Table:
     if layout.delimiter == "::":
         raw = raw.replace(b"::", _COLONS.encode())
-    try:
-        return _read_csv(raw, layout)
-    except pa.ArrowInvalid:
-        pass
+    if layout.headed:
+        raw = re.sub(rb":(?=\r?\n)", b":" + b"," * (len(layout.repetitive) - 1), raw)
+    quoted = layout.delimiter != "::" and b"\\" in raw
+    for surely in (False, True)[: 1 + quoted]:
+        with suppress(pa.ArrowInvalid):
+            return _read_csv(_standard(raw, surely) if quoted else raw, layout)
     # Again without stray blanks, on one thread so that a bad row has a line number.
     raw = re.sub(rb"(?m)^[ \t\x1a]+(?=\r?$)", b"", raw)
     if layout.delimiter == " ":

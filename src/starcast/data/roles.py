@@ -49,8 +49,8 @@ def require_long(table: Table) -> None:
     second, later = np.abs(columns[0]), np.abs(np.concatenate(columns[1:]))  # type: ignore[arg-type]
     require(
         not second.max(initial=0) <= later.max(initial=0) <= MAX_WHOLE_RATING,
-        f"{table.name} looks like a matrix, with a column for each item. Write one rating a row, "
-        "as user, item and rating (pandas' melt does that); if it is so already, set data.columns",
+        f"{table.name} looks like a matrix, with a column for each item. When training, set "
+        "data.layout=wide; if it has one rating a row, set data.columns",
     )
 
 

@@ -14,7 +14,7 @@ from starcast.data.ratings import Ratings
 from starcast.data.scale import Scale
 from starcast.data.table import Table
 from starcast.data.times import describe_times, read_times, time_range
-from starcast.data.values import among, index_of, read_ratings, to_numbers
+from starcast.data.values import among, index_of, levels_of, read_ratings, to_numbers
 from starcast.errors import StarcastError, require
 
 
@@ -31,6 +31,7 @@ class RawRows:
         timed: bool = True,
         chosen: Mapping[str, Choice] | None = None,
         missing: Sequence[float | str] = (),
+        levels: Sequence[str] = (),
     ) -> None:
         required, chosen = ("user", "item", "rating")[: 2 + rated], chosen or {}
         if not chosen.get("item") and find(table.header or [], "item") is None:
@@ -40,9 +41,11 @@ class RawRows:
             table.name, table.header, len(table.columns), required, chosen
         )
         self.rating = np.zeros(len(table), np.float32)
+        self.levels = list(levels)
         if rated:
             roles.require_fitting(table, self.columns, self.guessed)
-            self.rating = read_ratings(table, self.columns["rating"], missing)
+            self.levels = self.levels or levels_of(table, self.columns["rating"])
+            self.rating = read_ratings(table, self.columns["rating"], missing, self.levels)
         self.text = {role: table.text(self.columns[role]) for role in ("user", "item")}
 
         no_user, no_item = (self._blank(role) for role in self.text)
@@ -138,7 +141,7 @@ class RawRows:
     def dialect(self, missing: Sequence[float | str]) -> Dialect:
         header = self.table.header
         columns = {role: header[n] if header else n + 1 for role, n in self.columns.items()}
-        return Dialect(columns, len(self.table.columns), list(missing))
+        return Dialect(columns, len(self.table.columns), list(missing), self.levels)
 
     def found(self) -> tuple[str, str]:
         """In words: the columns that were read, and those that were not."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from starcast.data.scale import MAX_LEVELS
 from starcast.errors import StarcastError, require, require_at_least
 
 
@@ -32,6 +33,9 @@ class DataSettings:
     seed: int
     scale: list[float] | None
     missing: list[Any]
+    levels: list[Any]
+    layout: str
+    sheet: Any
     partial_tables: bool
     delimiter: str | None
     encoding: str | None
@@ -47,6 +51,15 @@ class DataSettings:
             codecs.lookup(self.encoding or "utf_8")
         except LookupError as error:
             raise StarcastError(f"data.encoding: {error}") from error
+        self.levels = [str(word).strip() for word in self.levels]
+        distinct = len({word.lower() for word in self.levels})
+        require(
+            distinct == len(self.levels) != 1 and distinct <= MAX_LEVELS,
+            f"data.levels must list 2 to {MAX_LEVELS} different words, from the lowest up",
+        )
+        require(self.layout in ("long", "wide"), f"data.layout must be long or wide: {self.layout}")
+        sheets = self.sheet if isinstance(self.sheet, dict) else {"ratings": self.sheet}
+        self.sheet = {role: str(name) for role, name in sheets.items() if name is not None}
         if self.delimiter in ("tab", "\\t"):
             self.delimiter = "\t"
         require(

@@ -1,7 +1,7 @@
 """The columns of a file or DataFrame, with the line each row came from."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -10,16 +10,21 @@ import pyarrow.compute as pc
 
 from starcast.data.columns import NUMBER, listed
 from starcast.errors import StarcastError, require
+from starcast.limits import MAX_COLUMNS
 
 
 @dataclass(frozen=True)
 class Table:
-    """Columns of one source. `first_line` is None where rows are not lines of text."""
+    """Columns of one source. `first_line` is None where rows are not lines of text.
+
+    `orders` has the values, in order, of each column that is an ordered category.
+    """
 
     name: str
     columns: list[pa.ChunkedArray]
     header: list[str] | None
     first_line: int | None = None
+    orders: dict[int, list[str]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -126,13 +131,37 @@ def _as_text(values: pa.Array) -> pa.Array:
 
 def _plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """A categorical column as its values, since it may list categories that no row has."""
-    return cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells
+    if pa.types.is_dictionary(cells.type):
+        chunks = [_unviewed(own.dictionary).take(own.indices) for own in cells.chunks]
+        return pa.chunked_array(chunks, None if chunks else pa.string())
+    return _unviewed(cells)
+
+
+def _unviewed(cells: pa.Array) -> pa.Array:
+    """Polars has a kind of text of its own, which few of Arrow's functions take."""
+    return cells.cast(pa.string()) if cells.type == pa.string_view() else cells
 
 
 def from_arrow(name: str, table: pa.Table) -> Table:
     """Wrap typed columns, as from Parquet or a DataFrame."""
     require(table.num_columns, f"{name} has no columns")
-    return Table(name, [_plain(cells) for cells in table.columns], table.column_names)
+    require_columns(name, table.num_columns)
+    return _typed(name, table.columns, table.column_names)
+
+
+def _typed(name: str, columns: list[pa.ChunkedArray], header: list[str] | None) -> Table:
+    orders = {
+        n: _as_text(_unviewed(cells.chunks[0].dictionary)).to_pylist()
+        for n, cells in enumerate(columns)
+        if pa.types.is_dictionary(cells.type) and cells.type.ordered and cells.chunks
+    }
+    return Table(name, [_plain(cells) for cells in columns], header, None, orders)
+
+
+def require_columns(name: str, count: int) -> None:
+    require(
+        count <= MAX_COLUMNS, f"{name} has {count:,} columns, over the limit of {MAX_COLUMNS:,}"
+    )
 
 
 def with_index(frame: pd.DataFrame) -> pd.DataFrame:
@@ -141,16 +170,17 @@ def with_index(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.assign(**{str(n): frame.index.get_level_values(n) for n in levels})
 
 
-def from_frame(frame: pd.DataFrame) -> Table:
+def from_frame(frame: pd.DataFrame, name: str = "the DataFrame") -> Table:
     """Wrap a DataFrame. A column of mixed Python objects becomes text, so 196 is "196"."""
     frame = with_index(frame)
-    require(frame.shape[1], "the DataFrame has no columns")
+    require(frame.shape[1], f"{name} has no columns")
+    require_columns(name, frame.shape[1])
     series = (
         cells.astype("string") if cells.dtype == object else cells for _, cells in frame.items()
     )
-    columns = [_plain(pa.table({"": pa.array(cells)})[0]) for cells in series]
+    columns = [pa.table({"": pa.array(cells)})[0] for cells in series]
     numbered = frame.columns.equals(pd.RangeIndex(frame.shape[1]))
-    return Table("the DataFrame", columns, None if numbered else [str(n) for n in frame.columns])
+    return _typed(name, columns, None if numbered else [str(n) for n in frame.columns])
 
 
 def stacked(name: str, parts: list[Table]) -> Table:
@@ -164,4 +194,4 @@ def stacked(name: str, parts: list[Table]) -> Table:
     for cells in zip(*(part.columns for part in parts), strict=True):
         kind = cells[0].type if len({own.type for own in cells}) == 1 else pa.string()
         columns.append(pa.chunked_array([c for own in cells for c in own.cast(kind).chunks], kind))
-    return Table(name, columns, first.header)
+    return Table(name, columns, first.header, None, first.orders)

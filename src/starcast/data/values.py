@@ -11,6 +11,7 @@ from starcast.data.arrays import gather
 from starcast.data.table import Table
 
 MISSING = ["", "na", "n/a", "nan", "null", "none"]
+BOOLEANS = ["False", "True"]
 _WHOLE = r"^(-?(?:0|[1-9]\d*))(?:\.0+)?$"
 
 
@@ -64,12 +65,36 @@ def to_numbers(values: pa.Array) -> np.ndarray:
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
-def read_ratings(table: Table, column: int, missing: Sequence[float | str] = ()) -> np.ndarray:
-    """A column as float32, NaN where the cell is empty or holds a `missing` code."""
+def levels_of(table: Table, column: int) -> list[str]:
+    """The words of a column that shows their order itself: an ordered category, or booleans."""
+    listed = table.orders.get(column, [])
+    if listed and np.isnan(to_numbers(pa.array(listed))).any():
+        return listed
+    found = {cell.lower() for cell in table.part(slice(1000)).text(column)[1].to_pylist()}
+    return BOOLEANS if found & {"false", "true"} else []
+
+
+def level_values(levels: Sequence[str]) -> np.ndarray:
+    """The ratings that words stand for: 1, 2 and so on, but 0 and 1 for booleans."""
+    return np.arange(len(levels), dtype=np.float64) + (list(levels) != BOOLEANS)
+
+
+def read_ratings(
+    table: Table, column: int, missing: Sequence[float | str] = (), levels: Sequence[str] = ()
+) -> np.ndarray:
+    """A column as float32, NaN where the cell is empty or holds a `missing` code.
+
+    With `levels`, it holds those words, in any case.
+    """
     codes, values = table.text(column)
     numbers, listed = to_numbers(values), pa.array([str(code) for code in missing], pa.string())
     coded = np.isin(numbers, to_numbers(listed)) | (index_of(values, listed) < len(listed))
+    problem = 'is not a rating (data.missing lists codes for "none", and data.levels words)'
+    if levels:
+        words = (pc.utf8_lower(own) for own in (values, pa.array(levels, pa.string())))
+        numbers = np.append(level_values(levels), np.nan)[index_of(*words)]
+        problem = f"is none of the levels {list(levels)}"
     bad = ~(np.abs(numbers) < 1e30) & ~is_missing(values) & ~coded
     if bad.any():
-        table.refuse(bad[codes], column, 'is not a rating (data.missing lists codes for "none")')
+        table.refuse(bad[codes], column, problem)
     return gather(np.where(coded, np.nan, numbers).astype(np.float32), codes)

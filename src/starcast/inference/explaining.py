@@ -39,5 +39,10 @@ def explain(trained: Trained, user: int, item: int) -> Explanation:
     return Explanation(
         head.predict(score, users).item(),
         pd.DataFrame({"term": [*terms], "score": values.tolist(), "rating": running.tolist()}),
-        pd.Series(chances, pd.Index(head.scale.values, name="level"), float, "probability"),
+        pd.Series(
+            chances,
+            pd.Index(trained.catalogue.dialect.levels or head.scale.values, name="level"),
+            float,
+            "probability",
+        ),
     )

@@ -149,4 +149,5 @@ def _history(trained: Trained) -> pa.Table:
 
 def _head(trained: Trained) -> dict[str, object]:
     name = describe(trained.model, trained.catalogue)["head"]
-    return {"head": name} | trained.model.head.facts()
+    words = {"words": levels} if (levels := trained.catalogue.dialect.levels) else {}
+    return {"head": name} | words | trained.model.head.facts()

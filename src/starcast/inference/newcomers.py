@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from starcast.data.catalogue import Catalogue
-from starcast.data.columns import find, locate, plain
+from starcast.data.columns import Dialect, find, locate, plain
 from starcast.data.history import Csr
 from starcast.data.ratings import Ratings
 from starcast.data.reading import Source, member_of, table_of
@@ -53,7 +53,9 @@ def read_new_ratings(
     items = named_items(table, at.get("item"), catalogue)
     sites = (_SITES.get(plain(name)) for name in table.header or [])
     scale = stated_scale(stated, "the scale") if stated else next(filter(None, sites), own)
-    rating = _ratings(table, at["rating"], scale, [] if stated else catalogue.dialect.missing)
+    rating = _ratings(
+        table, at["rating"], scale, Dialect() if stated or scale != own else catalogue.dialect
+    )
 
     filled = pc.not_equal(items.label, "").to_numpy(zero_copy_only=False)
     column = at.get("item", find(table.header or [], "title") or 0)
@@ -108,9 +110,9 @@ def _usual_header(table: Table) -> list[str] | None:
     return ["title", "year", "rating"] if years and titles else None
 
 
-def _ratings(table: Table, column: int, scale: Scale, missing: Sequence[float | str]) -> np.ndarray:
+def _ratings(table: Table, column: int, scale: Scale, dialect: Dialect) -> np.ndarray:
     """NaN where there is none: sites also write 0 or -1, below their scale, for that."""
-    rating = read_ratings(table, column, missing)
+    rating = read_ratings(table, column, dialect.missing, dialect.levels)
     if (rating > scale.low).any():
         rating[np.isin(rating, (0, -1)) & (rating < scale.low)] = np.nan
     problem = f"is off the rating scale, {scale}; state the ratings' own with --scale LOW,HIGH"

@@ -33,8 +33,8 @@ Ids: TypeAlias = Id | Iterable[Id] | pd.DataFrame | PathLike[str]
 
 
 def _as_table(ids: Ids, role: str, member: str) -> Table:
-    if isinstance(ids, pd.DataFrame | PathLike):
-        return table_of(member_of(ids, member) or ids, 1)
+    if isinstance(ids, PathLike) or hasattr(ids, "columns"):
+        return table_of(member_of(ids, member) or ids, 1)  # type: ignore[arg-type]
     listed = [ids] if isinstance(ids, Number | str) else list(ids)  # type: ignore[arg-type]
     return replace(from_frame(pd.DataFrame({role: listed})), name=f"the {role}s", header=None)
 
@@ -85,7 +85,7 @@ def read_pairs(
     """A file has to hold a known id; a DataFrame may be a single cold pair."""
     table, dialect = table_of(source, 2 + rated), catalogue.dialect
     chosen = dialect.choices(table.header, len(table.columns))
-    raw = RawRows(table, rated, timed, chosen, dialect.missing)
+    raw = RawRows(table, rated, timed, chosen, dialect.missing, dialect.levels)
     raw.require_in_order(*catalogue.ids, scale)
     ratings = raw.indexed(*catalogue.ids)
     if len(ratings) and ratings.item.min() == len(catalogue.items):  # they may be titles
@@ -93,7 +93,7 @@ def read_pairs(
         ratings = replace(ratings, item=by_name(names, catalogue)[codes[raw.keep]])
     if not timed and "time" in raw.columns:
         log.info(f"Left the times in {table.name} unused: this model has no time terms")
-    if not isinstance(source, pd.DataFrame):
+    if isinstance(source, str | PathLike):
         require(len(ratings), f"{table.name} holds no {'ratings' if rated else 'pairs'}")
         raw.require_a_known_id(ratings, *catalogue.ids)
     return raw, ratings

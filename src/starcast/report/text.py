@@ -37,7 +37,8 @@ def explanation_text(explanation: "Explanation") -> str:
     lines += [f"{t:{width}}  {s:+.3f}  {r:.2f}" for t, s, r in terms.itertuples(index=False)]
     lines += ["", "rating  chance"] * bool(len(explanation.probabilities))
     for level, chance in explanation.probabilities.items():
-        lines.append(f"{level:6g}  {chance:6.1%}  {'#' * round(40 * chance)}")
+        name = f"{level:>6}" if isinstance(level, str) else f"{level:6g}"
+        lines.append(f"{name}  {chance:6.1%}  {'#' * round(40 * chance)}")
     return "\n".join(lines)
 
 
