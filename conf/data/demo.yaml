@@ -6,6 +6,9 @@ items: null      # table of item, title, genres, year
 users: null      # table of user and attributes
 url: null
 sha256: null
+features: {}     # a column's kind (category, set, number, date, text or vector), or false to leave it out
+text_model: null # a sentence model for text columns: a name on Hugging Face, or a folder
+context: []      # columns of the ratings file that are known when a prediction is wanted
 
 split: random    # random, time or last; for ml-100k also u1..u5, ua, ub
 test_fraction: 0.1
@@ -27,3 +30,4 @@ columns:         # a name, or a number from 1; time may be false
   item: null
   rating: null
   time: null
+  weight: null   # only if it is named

@@ -12,6 +12,11 @@ from starcast.errors import require
 MAX_ROWS = 2**31 - 1  # of a file; indices are 32 bits
 MAX_LINE = 1 << 20  # characters
 MAX_COLUMNS = 50_000
+MAX_VALUES = 100_000  # of one feature; the rarer ones are left out
+MAX_TEXT = 100_000  # characters in a feature's cell
+MAX_VECTOR = 4096
+MAX_FEATURES = 256  # columns of a table of items or users
+MAX_CONTEXTS = 32
 MAX_RANK = 1024
 MAX_TABLE = 2**31 - 1  # users, or items, times the rank
 

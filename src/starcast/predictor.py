@@ -1,7 +1,7 @@
 """The model that users hold: DataFrames in, DataFrames out."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -21,6 +21,7 @@ from starcast.evaluation.lists import list_metrics
 from starcast.files import require_free
 from starcast.folders import MODEL_FILES, is_model, require_unclaimed
 from starcast.inference import recommending, sources, store
+from starcast.inference.arrivals import with_arrivals
 from starcast.inference.explaining import Explanation, explain
 from starcast.inference.folding import Folding
 from starcast.inference.naming import one_item
@@ -46,13 +47,37 @@ class Predictor:
         self.trained, self.model = trained, trained.model
         self.unmatched, self._folded = unmatched or [], unmatched is not None
 
-    def predict(self, pairs: Source, probabilities: bool = False) -> pd.DataFrame:
-        """Predict pairs, which have user, item and optionally time.
+    def with_items(self, items: Source, text_model: str | None = None) -> "Predictor":
+        """A model that also has the new items of this table, predicted from their features."""
+        return self._with("item", items, text_model)
+
+    def with_users(self, users: Source, text_model: str | None = None) -> "Predictor":
+        """Likewise for new users. Those who have ratings are better served by `fold_in`."""
+        return self._with("user", users, text_model)
+
+    def _with(self, side: str, table: Source, text_model: str | None) -> "Predictor":
+        trained = with_arrivals(self.trained, side, table, text_model)
+        return Predictor(trained, self.unmatched if self._folded else None)
+
+    def predict(
+        self,
+        pairs: Source,
+        probabilities: bool = False,
+        items: Source | None = None,
+        users: Source | None = None,
+    ) -> pd.DataFrame:
+        """Predict pairs, which have user, item, and optionally time and contexts.
+
+        `items` and `users` are tables of new ones.
 
         The result has the columns user, item and prediction, then on request one p_LEVEL for each
         level. Ratings in words also get the nearest `level`. Its `attrs` count the rows with
         `unknown_users` and with `unknown_items`.
         """
+        if items is not None:
+            return self.with_items(items).predict(pairs, probabilities, users=users)
+        if users is not None:
+            return self.with_users(users).predict(pairs, probabilities)
         scale, catalogue = self.model.head.scale, self.trained.catalogue
         require(scale.levels or not probabilities, f"the scale {scale} has no level probabilities")
         raw, ratings = sources.read_pairs(pairs, catalogue, scale, False, self.model.uses_time)
@@ -74,11 +99,11 @@ class Predictor:
             columns |= {f"p_{name}": p for name, p in zip(names, chances[0].T, strict=True)}
         result = pd.DataFrame(columns, copy=False)
         result.attrs = catalogue.unknown(ratings)
-        users, items = result.attrs.values()
+        new_users, new_items = result.attrs.values()
         log.log(
-            logging.WARNING if max(users, items) * 2 > len(result) else logging.INFO,
-            f"Predicted {len(result):,} pairs; {users:,} had an unknown user and {items:,} an "
-            "unknown item",
+            logging.WARNING if max(new_users, new_items) * 2 > len(result) else logging.INFO,
+            f"Predicted {len(result):,} pairs; {new_users:,} had an unknown user and "
+            f"{new_items:,} an unknown item",
         )
         return result
 
@@ -93,6 +118,7 @@ class Predictor:
         max_year: int | None = None,
         candidates: Ids | None = None,
         exclude: Source | None = None,
+        context: Mapping[str, object] | None = None,
     ) -> pd.DataFrame:
         """The best `n` unrated items for these users, or for all.
 
@@ -117,7 +143,9 @@ class Predictor:
         excluded = [] if exclude is None else [sources.read_exclusions(exclude, catalogue, ids)]
         if not (excluded or self.trained.history):
             log.warning(_NO_HISTORY.format("lists may hold items already rated"))
-        return recommending.recommend(self.trained, ids, n, by, allowed, excluded)
+        return recommending.recommend(
+            self.trained.in_context(context), ids, n, by, allowed, excluded
+        )
 
     def fold_in(self, ratings: Source, scale: Sequence[float] | None = None) -> "Predictor":
         """A model of these users alone, from their ratings and without retraining.
@@ -155,13 +183,15 @@ class Predictor:
         require(len(result), f"the model knows too little of item {item!r} to compare it")
         return result
 
-    def explain(self, user: Id, item: Id) -> Explanation:
+    def explain(
+        self, user: Id, item: Id, context: Mapping[str, object] | None = None
+    ) -> Explanation:
         """One prediction as its bias terms and its taste term, with its distribution."""
         index = index_of(sources.read_users(user), self.trained.catalogue.ids[0])
         self._require_own(index)
         if not self.trained.catalogue.row_counts[0][index[0]]:
             log.warning(f"User {user!r} has no ratings in the model")
-        return explain(self.trained, int(index[0]), self._item(item))
+        return explain(self.trained.in_context(context), int(index[0]), self._item(item))
 
     def evaluate(self, ratings: Source, exclude: Source | None = None) -> dict[str, float]:
         """The `test/...` metrics of metrics.json, and those of the top-10 lists.
@@ -180,7 +210,9 @@ class Predictor:
         fitted = [Exclusion(trained.history.fitted, everyone)] if trained.history else []
         if exclude is not None:
             fitted.append(sources.read_exclusions(exclude, catalogue, catalogue.ids[0]))
-        if fitted and fitted[0].own:
+        if trained.history and trained.history.keys is not None:
+            seen = trained.history.holds(rows)
+        elif fitted and fitted[0].own:
             seen = fitted[0].lists.hold(rows.user, rows.item) & (rows.user < len(everyone))
         else:
             self._require_held_out(rows, raw.table.name)

@@ -42,6 +42,11 @@ def workplace(tmp_path_factory):
         test = ratings[::10]
         tables = {"ratings": ratings, "items": items, "test": test, "pairs": test[["user", "item"]]}
         tables["my_ratings"] = pd.DataFrame({"item": [1, 2, 3], "rating": [5, 1, 4]})
+        tables["new_items"] = items[:2].assign(item=["new", "newer"])
+        tables["visits"] = ratings.assign(
+            device=["tv", "phone"] * (len(ratings) // 2) + ["tv"] * (len(ratings) % 2),
+            companion=ratings.item % 3,
+        )
         films = {"Name": items.title[:3], "Letterboxd URI": "", "Rating": 4.5}
         for name, table in (tables | {"letterboxd_ratings": pd.DataFrame(films)}).items():
             table.to_csv(f"{name}.csv", index=False)

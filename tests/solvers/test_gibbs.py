@@ -12,9 +12,9 @@ import starcast
 from starcast import kernels
 from starcast.kernels import cpu_gibbs
 from starcast.kernels.interface import Draw, Groups
+from starcast.solvers.draws import Draws, truncated_normal
 from starcast.solvers.gibbs.average import truncation
 from starcast.solvers.gibbs.cutpoints import Cutpoints
-from starcast.solvers.gibbs.draws import Draws, truncated_normal
 from starcast.solvers.gibbs.features import Design
 from starcast.solvers.gibbs.layout import Layout
 from starcast.solvers.gibbs.priors import LinearPrior, NoisePrior

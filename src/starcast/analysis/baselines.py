@@ -88,11 +88,13 @@ def _run_predictions(folder: Path, dataset: Dataset) -> np.ndarray:
             (dataset.user_ids, dataset.item_ids), trained.catalogue.ids, strict=True
         )
     )
+    same = [*trained.catalogue.contexts] == [*dataset.contexts]
+    require(same, f"{folder} has other contexts; use its data settings")
     test = replace(test, user=users[test.user], item=items[test.item])
     require((test.user < users[-1]).any(), f"{folder} knows none of the test rows' users")
     require(trained.history, f"{folder} has no history to show that it was not fitted on test rows")
     assert trained.history is not None
-    seen = trained.history.fitted.hold(test.user, test.item).sum()
+    seen = trained.history.holds(test).sum()
     require(not seen, f"{folder} was fitted on {seen:,} of the test rows; use its data settings")
     return trained.predict(test)[0]
 
@@ -109,6 +111,8 @@ def _omissions(dataset: Dataset) -> Iterator[str]:
         yield "No day effect: the ratings' times are absent or all equal"
     if len(dataset.items.years) < 2:
         yield "No year effect: the items' years are absent or all equal"
+    if dataset.contexts or dataset.train.weight is not None:
+        yield "The baselines leave contexts and weights unused"
     if not dataset.items.genre_names:
         yield "No genre effect: the items have no genres"
 

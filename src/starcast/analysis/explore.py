@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from starcast.analysis.results import Analysis, output_folder, save
+from starcast.analysis.worth import feature_section
 from starcast.data.arrays import tally
 from starcast.data.dataset import Dataset
 from starcast.data.loading import load_dataset
@@ -192,6 +193,7 @@ def explore(settings: Settings) -> Analysis:
         survey.activity(),
         survey.times(),
         survey.genres(),
+        *feature_section(survey.dataset),
     ]
     notes = ["Made by Starcast from every rating, held-out ones included."]
     if data.name.startswith("ml-"):

@@ -164,6 +164,8 @@ def study(settings: Settings) -> Analysis:
     folder = output_folder("study", settings.out, settings.data)
     dataset = load_dataset(settings.data)
     log.info(dataset.summary())
+    plain = not dataset.contexts and dataset.train.weight is None
+    require(plain, "the study takes neither data.context nor data.columns.weight")
     settings.model.require_feasible(dataset)
     dataset = replace(dataset.merged(), test=dataset.test[:0])
     with workers(CPU), torch.no_grad():

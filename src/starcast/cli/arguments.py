@@ -18,6 +18,11 @@ def numbers(text: str) -> list[float]:
     return [float(word) for word in text.strip("[]").split(",")]
 
 
+def setting(text: str) -> tuple[str, str]:
+    name, value = text.split("=", 1)
+    return name, value
+
+
 def own_parts(command: ArgumentParser) -> None:
     for role in ("scorer", "head"):
         command.add_argument(
@@ -37,6 +42,19 @@ def build_parser() -> ArgumentParser:
         command.add_argument("model", type=Path, help="a run, sweep or model folder")
         command.add_argument("--device", choices=["auto", "cpu", "gpu"], default="auto")
         own_parts(command)
+        add = command.add_argument
+        add("--items", type=Path, metavar="FILE", help="a table of new items, with their features")
+        add("--new-users", type=Path, metavar="FILE", help="likewise, of new users")
+        add("--text-model", metavar="NAME", help="for those, if the run had a data.text_model")
+        if name in ("recommend", "explain"):
+            add(
+                "--context",
+                nargs="+",
+                action="extend",
+                type=setting,
+                default=[],
+                metavar="NAME=VALUE",
+            )
         if output:
             command.add_argument("-o", "--output", type=Path, metavar="FILE", help=output)
         return command

@@ -25,6 +25,10 @@ def _report(run: "Run") -> None:
 
     folder = shlex.quote(str(run.folder))
     print(metrics_table(run.metrics))
+    shares = {k.split("/", 2)[2]: v for k, v in run.metrics.items() if k.startswith("worth/bias/")}
+    if not run.synthetic and shares:
+        told = ", ".join(f"{name.replace('/', ' ')} {share:.0%}" for name, share in shares.items())
+        print(printable(f"Share of the biases that each column explains: {told}"))
     print(f"Fitted in {run.metrics['fit_seconds']:.2f} s and saved in {folder}. Next:")
     described = json.loads((run.folder / "model" / DESCRIPTION).read_text())
     own = [

@@ -18,7 +18,12 @@ def _say(text: str) -> None:
 
 
 def _load(given: Namespace) -> Predictor:
-    return starcast.load(given.model, given.device, given.scorer, given.head)
+    require_distinct(getattr(given, "output", None), given.items, given.new_users)
+    tables = given.items or given.new_users
+    require(tables or not given.text_model, "--text-model belongs with --items or --new-users")
+    model = starcast.load(given.model, given.device, given.scorer, given.head)
+    model = model.with_items(given.items, given.text_model) if given.items else model
+    return model.with_users(given.new_users, given.text_model) if given.new_users else model
 
 
 def predict(given: Namespace) -> None:
@@ -50,6 +55,7 @@ def recommend(given: Namespace) -> None:
         max_year=given.max_year,
         candidates=given.candidates,
         exclude=given.exclude,
+        context=dict(given.context),
     )
     write_table(result, given.output)
     if unknown := result.attrs["unknown_users"]:
@@ -64,7 +70,11 @@ def similar(given: Namespace) -> None:
 
 
 def explain(given: Namespace) -> None:
-    print(printable(explanation_text(_load(given).explain(given.user, given.item))))
+    print(
+        printable(
+            explanation_text(_load(given).explain(given.user, given.item, dict(given.context)))
+        )
+    )
 
 
 def export(given: Namespace) -> None:

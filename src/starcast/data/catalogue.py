@@ -14,6 +14,7 @@ from starcast.data.columns import Dialect
 from starcast.data.features import ItemFeatures, UserFeatures
 from starcast.data.genres import genre_key
 from starcast.data.ratings import Ratings
+from starcast.data.schema import Feature, Features
 from starcast.data.titles import Titles
 from starcast.errors import require
 
@@ -33,6 +34,8 @@ class Catalogue:
     genres: list[str]
     dialect: Dialect
     attributes: Sequence[np.ndarray] = ()  # the blocks of `UserFeatures`
+    features: tuple[Features, Features] = (Features(), Features())  # a saved model may lack them
+    contexts: Sequence[Feature] = ()
 
     @classmethod
     def of(
@@ -42,6 +45,7 @@ class Catalogue:
         users: UserFeatures,
         items: ItemFeatures,
         dialect: Dialect,
+        contexts: Sequence[Feature],
     ) -> "Catalogue":
         genres = items.genres[:-1]
         names = pa.array(items.genre_names, pa.string()).take(genres.nonzero()[1])
@@ -57,11 +61,14 @@ class Catalogue:
             items.genre_names,
             dialect,
             users.blocks,
+            (users.columns, items.columns),
+            contexts,
         )
 
     def describe(self) -> dict[str, Any]:
         """What is not in the two tables, as plain data."""
-        return {"years": self.years, "genres": self.genres, "dialect": asdict(self.dialect)}
+        plain = {"dialect": asdict(self.dialect), "contexts": [*map(asdict, self.contexts)]}
+        return {"years": self.years, "genres": self.genres} | plain
 
     def as_lists(self) -> dict[str, dict[str, list[Any]]]:
         """The two tables as plain data, without the titles."""
@@ -79,7 +86,10 @@ class Catalogue:
                 pa.table({"title": [""] * len(items["id"])} | items, ITEMS),
             )
         dialect = Dialect(**described.get("dialect", {}))  # format 1 has none
-        return cls(users, items, described["years"], described["genres"], dialect)
+        contexts = [Feature(**own) for own in described.get("contexts", [])]
+        return cls(
+            users, items, described["years"], described["genres"], dialect, contexts=contexts
+        )
 
     @property
     def genre_names(self) -> pa.Array:

@@ -132,5 +132,6 @@ def _chosen(name: str, header: Sequence[str] | None, width: int, role: str, key:
     wanted = key if isinstance(key, int) else plain(key)
     if header and key in header:
         return header.index(str(key))
-    require(wanted in options, f"data.columns.{role}: {name} has no column {key!r}")
+    setting = "data.context" if role.startswith("context") else f"data.columns.{role}"
+    require(wanted in options, f"{setting}: {name} has no column {key!r}")
     return list(options).index(wanted)

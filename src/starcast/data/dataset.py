@@ -1,6 +1,7 @@
 """The data set that a run trains on."""
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -14,6 +15,7 @@ from starcast.data.columns import Dialect
 from starcast.data.features import ItemFeatures, UserFeatures
 from starcast.data.ratings import Ratings
 from starcast.data.scale import Scale
+from starcast.data.schema import Feature, Features
 from starcast.world import Values, World
 
 
@@ -42,6 +44,7 @@ class Dataset:
     dialect: Dialect
     notes: tuple[str, ...] = ()
     world: World = World()
+    contexts: Sequence[Feature] = ()
 
     def __post_init__(self) -> None:
         if self.world.size > 1:  # now, since later only the first process may ask
@@ -87,7 +90,9 @@ class Dataset:
         ids = self.user_ids, self.item_ids
         sides = (self.train.user, self.user_rows), (self.train.item, self.item_rows)
         users, items = (self.world.total(tally(*side)) for side in sides)
-        return Catalogue.of(ids, (users, items), self.users, self.items, self.dialect)
+        return Catalogue.of(
+            ids, (users, items), self.users, self.items, self.dialect, self.contexts
+        )
 
     @cached_property
     def fingerprint(self) -> str:
@@ -134,5 +139,10 @@ class Dataset:
             user_ids=self.user_ids[: users - 1],
             item_ids=self.item_ids[: items - 1],
             users=UserFeatures([block[:users] for block in self.users.blocks]),
-            items=replace(features, year=features.year[:items], genres=features.genres[:items]),
+            items=replace(
+                features,
+                year=features.year[:items],
+                genres=features.genres[:items],
+                columns=Features(),
+            ),
         )

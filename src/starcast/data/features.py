@@ -2,19 +2,27 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from starcast.data.columns import find, is_unnamed
+from starcast.data.columns import find, is_unnamed, listed
 from starcast.data.genres import flag_columns, flagged, multi_hot
 from starcast.data.joining import Joined
+from starcast.data.schema import Feature, Features
+from starcast.data.settings import DataSettings
 from starcast.data.table import Table
 from starcast.data.values import index_of, is_missing, to_numbers
+from starcast.errors import require
+from starcast.limits import MAX_FEATURES
 
 MAX_CATEGORIES = 64
+LEAST = {"item": 2, "user": 5}  # rows that must share a value; a rarer one could name a person
+NAMED = ("year", "genres")  # the features that the factorization has biases for
 _YEAR = r"(1[5-9]\d\d|20\d\d)"
 YEAR_IN_TITLE = re.compile(rf"\({_YEAR}(?:[-\u2013]\d{{0,4}} ?)?\)")
 _YEAR_IN_CELL = re.compile(rf"(?<!\d){_YEAR}(?!\d)")
@@ -29,6 +37,7 @@ class ItemFeatures:
     years: list[int]
     genres: np.ndarray
     genre_names: list[str]
+    columns: Features = field(default_factory=Features)  # all of them, these two included
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,7 @@ class UserFeatures:
     """One float32 block [user rows, columns] for each attribute; zeros where it is missing."""
 
     blocks: list[np.ndarray] = field(default_factory=list)
+    columns: Features = field(default_factory=Features)
 
 
 def year_in(cell: str) -> int | None:
@@ -55,43 +65,99 @@ def _unnamed_columns(table: Table) -> list[int | None]:
     return found
 
 
-def item_features(joined: Joined | None, ids: pa.Array) -> tuple[ItemFeatures, list[str]]:
-    """Titles, years and genres, and a note on how they were read."""
-    titles = dates = genres = [""] * (len(ids) + 1)
-    if joined:
-        table, header = joined.table, joined.table.header
-        roles = ("title", "year", "genres")
-        columns = [find(header, role) for role in roles] if header else _unnamed_columns(table)
-        titles, dates, genres = (joined.aligned(column, ids) for column in columns)
-        if header and columns[2] is None and (flags := flag_columns(table)):
-            genres = flagged([header[n] for n in flags], [joined.aligned(n, ids) for n in flags])
-            columns += flags
+def other_columns(
+    joined: Joined, ids: pa.Array, taken: Collection[int | None] = ()
+) -> dict[str, list[str]]:
+    """By name, the cells of every column but the id's, row numbers and those that are `taken`."""
+    table = joined.table
+    left = [
+        n
+        for n in range(len(table.columns))
+        if n not in (joined.key, *taken) and not _numbering(table, n)
+    ]
+    require(
+        len(left) <= MAX_FEATURES,
+        f"{table.name} has {len(left):,} features, over the limit of {MAX_FEATURES}; join related "
+        "numbers into one column of vectors",
+    )
+    names = [table.header[n] if table.header else f"column{n + 1}" for n in left]
+    names = [
+        name if names.index(name) == at and name not in NAMED * bool(taken) else f"{name}{n + 1}"
+        for at, (n, name) in enumerate(zip(left, names, strict=True))
+    ]
+    return {name: joined.aligned(n, ids) for name, n in zip(names, left, strict=True)}
 
-    found = [
-        _YEAR_IN_CELL.findall(date) or YEAR_IN_TITLE.findall(title)
+
+def item_columns(joined: Joined | None, ids: pa.Array) -> dict[str, list[str]]:
+    """The cells of "title", "year" and "genres", whatever the table calls them, and of the rest."""
+    if not joined:
+        return {name: [""] * (len(ids) + 1) for name in ("title", *NAMED)}
+    table, header = joined.table, joined.table.header
+    columns = (
+        [find(header, role) for role in ("title", *NAMED)] if header else _unnamed_columns(table)
+    )
+    titles, dates, genres = (joined.aligned(column, ids) for column in columns)
+    if header and columns[2] is None and (flags := flag_columns(table)):
+        genres = flagged([header[n] for n in flags], [joined.aligned(n, ids) for n in flags])
+        columns += flags
+    years = [
+        "".join((_YEAR_IN_CELL.findall(date) or YEAR_IN_TITLE.findall(title))[-1:])
         for title, date in zip(titles, dates, strict=True)
     ]
-    years = sorted({int(matches[-1]) for matches in found if matches})
-    year = np.searchsorted(years, [int(matches[-1]) if matches else 9999 for matches in found])
+    return {"title": titles, "year": years, "genres": genres} | other_columns(joined, ids, columns)
+
+
+def item_features(
+    joined: Joined | None, ids: pa.Array, settings: DataSettings
+) -> tuple[ItemFeatures, list[str]]:
+    """And a note on how they were read. The title is only a feature if it is given a kind."""
+    cells = item_columns(joined, ids)
+    titles, blank = cells["title"], [""] * (len(ids) + 1)
+    dates, genres = (blank if settings.kind(name) is False else cells[name] for name in NAMED)
+    years = sorted({int(date) for date in dates if date})
+    year = np.searchsorted(years, [int(date or 9999) for date in dates])
     hot, names, rare = multi_hot(genres)
-    features = ItemFeatures(titles, year, years, hot, names)
     if not joined:
-        return features, []
+        return ItemFeatures(titles, year, years, hot, names), []
+    usual = {"title": False, "year": "number", "genres": "set"}
+    columns, told = _encoded("item", cells, settings, usual)
     read = f"{sum(map(bool, titles)):,} titles, {len(years)} years, {len(names)} genres"
     read += f" (left out {rare:,} rarer ones)" * bool(rare)
-    return features, [f"{joined.note}; {read}{table.unused([joined.key, *columns])}"]
+    return ItemFeatures(titles, year, years, hot, names, columns), [f"{joined.note}; {read}{told}"]
 
 
-def user_features(joined: Joined | None, ids: pa.Array) -> tuple[UserFeatures, list[str]]:
-    """Encode every column but the id: one-hot, or by deciles if it holds many numbers."""
+def user_features(
+    joined: Joined | None, ids: pa.Array, settings: DataSettings
+) -> tuple[UserFeatures, list[str]]:
     if not joined:
         return UserFeatures(), []
-    table = joined.table
-    columns = [n for n in range(len(table.columns)) if n != joined.key]
-    blocks = {n: _encode(joined.aligned(n, ids)) for n in columns if not _numbering(table, n)}
-    blocks = {n: block.astype(np.float32) for n, block in blocks.items() if block.shape[1]}
-    note = f"{joined.note}; {len(blocks)} attributes{table.unused([joined.key, *blocks])}"
-    return UserFeatures(list(blocks.values())), [note]
+    cells = other_columns(joined, ids)
+    blocks = (_encode(own) for name, own in cells.items() if settings.kind(name) is not False)
+    attributes = [block.astype(np.float32) for block in blocks if block.shape[1]]
+    columns, told = _encoded("user", cells, settings, {})
+    return UserFeatures(attributes, columns), [f"{joined.note}; {len(attributes)} attributes{told}"]
+
+
+def _encoded(
+    side: str, columns: dict[str, list[str]], settings: DataSettings, usual: dict[str, Any]
+) -> tuple[Features, str]:
+    """The features, and the end of a note. A column in which nothing repeats is of no use."""
+    schema, unused = [], []
+    for name, cells in columns.items():
+        kind = usual.get(name) if settings.kind(name) is None else settings.kind(name)
+        feature = kind is not False and Feature.learned(
+            name, cells, kind, LEAST[side], settings.text_model
+        )
+        if feature and feature.values:
+            schema.append(feature)
+        elif name not in usual:
+            unused.append(name)
+    shown = ", ".join(
+        str(own) for own in schema if own.name not in usual or settings.kind(own.name)
+    )
+    told = f"; features {shown}" * bool(shown)
+    told += f"; left unused column{'s' * (len(unused) > 1)} {listed(unused)}" * bool(unused)
+    return Features(schema, [own.encode(columns[own.name]) for own in schema]), told
 
 
 def _numbering(table: Table, column: int) -> bool:

@@ -22,7 +22,7 @@ def genre_key(name: str) -> str:
 _NO_GENRE = {genre_key(name) for name in (*MISSING, "(no genres listed)", "unknown")}
 
 
-def _names(cell: str) -> list[str]:
+def listed_names(cell: str) -> list[str]:
     """From `A|B`, `A, B`, `['A', 'B']`, `{A,B}` or `[{"id": 1, "name": "A"}]`."""
     if re.fullmatch(r"""\[.*\]|\{.*\}|c?\(['"].*\)""", cell, re.DOTALL):
         cell = cell[1 + cell.startswith("c") : -1]
@@ -37,7 +37,7 @@ def multi_hot(cells: list[str]) -> tuple[np.ndarray, list[str], int]:
     """[cells, genres], the genres in their most common spelling, and how many were too rare."""
     # Items share few combinations of genres, so each is parsed once.
     which, distinct = pd.factorize(np.array(cells, dtype=object))
-    listed = [{genre_key(name): name for name in sorted(_names(cell))} for cell in distinct]
+    listed = [{genre_key(name): name for name in sorted(listed_names(cell))} for cell in distinct]
     counts, spellings = Counter[str](), Counter[str]()
     for own, count in zip(listed, np.bincount(which).tolist(), strict=True):
         counts.update({key: count for key in own if key not in _NO_GENRE})

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from starcast.data.arrays import packed
 from starcast.data.dataset import Dataset
+from starcast.data.ratings import Ratings
 from starcast.data.values import index_of
 from starcast.world import Route, owners_by_count
 
@@ -83,6 +84,7 @@ class History:
     fitted: Csr
     held_out: Csr
     strangers: pa.Array
+    keys: np.ndarray | None = None  # of the fitted ratings, where they have contexts
 
     @classmethod
     def of(cls, dataset: Dataset) -> "History":
@@ -94,6 +96,7 @@ class History:
         del route
         fitted = Csr(starts, world.at_first(members))
         del members
+        keys = np.sort(world.at_first(dataset.train.keys())) if dataset.contexts else None
         if world.rank:
             return cls(fitted, Csr.empty(len(starts) - 1), strangers)
         held = dataset.val, dataset.test, dataset.seen
@@ -101,7 +104,13 @@ class History:
         user[user == len(dataset.user_ids)] = dataset.user_rows + index_of(
             dataset.strangers, strangers
         )
-        return cls(fitted, Csr.of(user, item, len(starts) - 1), strangers)
+        return cls(fitted, Csr.of(user, item, len(starts) - 1), strangers, keys)
+
+    def holds(self, ratings: Ratings) -> np.ndarray:
+        """Which of these ratings the model was fitted on."""
+        if self.keys is None:
+            return self.fitted.hold(ratings.user, ratings.item)
+        return np.isin(ratings.keys(), self.keys)
 
     def rows(self, ids: pa.Array, user: np.ndarray) -> np.ndarray:
         """The rows of users with these ids, and these indices in the model."""

@@ -9,14 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from starcast.data import demo, movielens, splits
+from starcast.data.columns import plain
 from starcast.data.dataset import Dataset
-from starcast.data.features import item_features, user_features
+from starcast.data.features import NAMED, item_features, user_features
 from starcast.data.joining import Joined, join
 from starcast.data.parts import RESCALE, Parts, rated_rows
 from starcast.data.ratings import Ratings
 from starcast.data.reading import File, Source, parts_of, table_of
 from starcast.data.rows import RawRows
 from starcast.data.scale import stated_scale
+from starcast.data.schema import Feature
 from starcast.data.settings import DataSettings
 from starcast.data.table import Table
 from starcast.data.values import distinct_ids
@@ -89,7 +91,7 @@ def build_dataset(
     }
     parts, raw_test = _read_parts(sources, settings, world), None
     if "test" in tables:
-        raw_test = rated_rows(tables["test"], settings, parts.dialect.levels)
+        raw_test = rated_rows(tables["test"], settings, parts.dialect)
         require(raw_test.keep.any(), f"{raw_test.table.name} holds no ratings")
     require(not (settings.scale and parts.dialect.levels), "ratings in words take no data.scale")
     for role in settings.sheet:
@@ -103,7 +105,8 @@ def build_dataset(
         )
         for role in ("user", "item")
     )
-    ratings, seen, strangers = parts.indexed(scale, user_ids, item_ids)
+    contexts = parts.contexts(settings)
+    ratings, seen, strangers = parts.indexed(scale, user_ids, item_ids, contexts)
     notes, unrated, count = [parts.describe()], parts.unrated, len(ratings)
 
     ratings = ratings.latest(world)
@@ -113,7 +116,7 @@ def build_dataset(
 
     rng = np.random.default_rng(settings.seed)
     if raw_test:
-        test = raw_test.require_on(scale, RESCALE).indexed(user_ids, item_ids)
+        test = raw_test.require_on(scale, RESCALE).indexed(user_ids, item_ids, contexts)
         raw_test.require_a_known_id(test, user_ids, item_ids)
         raw_test.require_in_order(user_ids, item_ids, scale)
         if test.time is not None and not (test.time > 0).any():
@@ -134,8 +137,10 @@ def build_dataset(
     del ratings
     train = train.map(world.reshared)
 
-    items, item_notes = item_features(item_table, item_ids)
-    users, user_notes = user_features(user_table, user_ids)
+    items, item_notes = item_features(item_table, item_ids, settings)
+    users, user_notes = user_features(user_table, user_ids, settings)
+    _require_used(settings, [*items.columns.schema, *users.columns.schema, *contexts], tables)
+    notes += [f"Contexts: {', '.join(map(str, contexts))}"] * bool(contexts)
     return Dataset(
         train,
         val,
@@ -152,7 +157,20 @@ def build_dataset(
         parts.dialect,
         (*notes, *item_notes, *user_notes),
         world,
+        contexts,
     )
+
+
+def _require_used(settings: DataSettings, schema: list[Feature], tables: dict[str, Table]) -> None:
+    known = {"title", *NAMED, *(plain(own.name) for own in schema)}
+    for table in (tables[role] for role in ("items", "users") if role in tables):
+        known |= {
+            *map(plain, table.header or (f"column{n + 1}" for n in range(len(table.columns))))
+        }
+    for name in settings.features:
+        require(plain(name) in known, f"data.features.{name}: no table of items or users has it")
+    texts = any(own.model for own in schema)
+    require(texts or not settings.text_model, "data.text_model is set, but no column is text")
 
 
 def _vocabulary(

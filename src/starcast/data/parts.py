@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from starcast.data import contexts
 from starcast.data.arrays import tally
 from starcast.data.columns import Dialect
 from starcast.data.ratings import Ratings
 from starcast.data.rows import RawRows
 from starcast.data.scale import Scale, implausible, infer_scale, unrated_code
+from starcast.data.schema import Feature
 from starcast.data.settings import DataSettings
 from starcast.data.table import Table
 from starcast.data.times import FIRST_DATE, NO_TIME, STRAY, time_range
@@ -24,11 +26,14 @@ from starcast.world import World
 RESCALE = "; correct it, list it in data.missing=[...], or set data.scale=[low,high,step]"
 
 
-def rated_rows(table: Table, settings: DataSettings, levels: Sequence[str] = ()) -> RawRows:
-    levels = levels or settings.levels
+def rated_rows(table: Table, settings: DataSettings, first: Dialect | None = None) -> RawRows:
+    """A test file follows the `first` file's words, and may lack its weights."""
+    levels, chosen = first.levels if first else settings.levels, asdict(settings.columns)
+    if first and table.header and chosen["weight"] not in table.header:
+        chosen["weight"] = None
     if settings.layout == "wide":
         table = melted(table, settings.missing, levels)
-    return RawRows(table, True, True, asdict(settings.columns), settings.missing, levels)
+    return RawRows(table, True, True, chosen, settings.missing, levels, settings.context)
 
 
 class _Facts(NamedTuple):
@@ -83,7 +88,19 @@ class Parts:
 
     def describe(self) -> str:
         timed = self.times if "time" in self.dialect.columns else None
-        return RawRows.described(self.name, self.facts[0].found, timed, self.unrated)
+        told = RawRows.described(self.name, self.facts[0].found, timed, self.unrated)
+        return told + " (data.context=[...] takes any that are known before the rating)" * bool(
+            self.facts[0].found[1]
+        )
+
+    def contexts(self, settings: DataSettings) -> list[Feature]:
+        schema = []
+        for n, column in enumerate(settings.context):
+            own = {text for raw in self.own for text in raw.context[n][1].to_pylist()}  # type: ignore[index]
+            name = f"column{column}" if isinstance(column, int) else column
+            distinct = sorted(set().union(*self.world.each(own)))
+            schema.append(contexts.learned(name, distinct, settings.kind(name)))
+        return schema
 
     def ids(self, role: str) -> pa.Array:
         """The distinct ids that have a rating."""
@@ -117,7 +134,7 @@ class Parts:
         return scale
 
     def indexed(
-        self, scale: Scale, user_ids: pa.Array, item_ids: pa.Array
+        self, scale: Scale, user_ids: pa.Array, item_ids: pa.Array, schema: Sequence[Feature]
     ) -> tuple[Ratings, Ratings, pa.Array]:
         """This process's ratings; and as `RawRows.seen` gives them, everyone's unrated rows.
 
@@ -126,7 +143,7 @@ class Parts:
         timed, parts, seen = self.times[0] < self.times[1], [], []
         while self.own:
             raw = self.own.pop(0)
-            ratings = raw.require_on(scale, RESCALE).indexed(user_ids, item_ids)
+            ratings = raw.require_on(scale, RESCALE).indexed(user_ids, item_ids, schema)
             if timed and raw.time is not None:
                 raw.table.refuse(raw.keep & np.isnan(raw.time), raw.columns["time"], NO_TIME)
             parts.append(ratings if timed else replace(ratings, time=None))
@@ -134,7 +151,8 @@ class Parts:
             del raw
             release_memory()
         rows, strangers = zip(*(part for own in self.world.each(seen) for part in own), strict=True)
-        ratings = Ratings.joining(parts or [Ratings.empty(timed)])
+        [empty, *_] = [own for some in self.world.each([own[:0] for own in parts]) for own in some]
+        ratings = Ratings.joining(parts or [empty])
         return ratings, Ratings.joining(rows), pa.concat_arrays(strangers)
 
 

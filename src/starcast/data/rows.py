@@ -1,5 +1,6 @@
 """The rows of a ratings file or a file of pairs, before their ids are indexed."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
@@ -7,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from starcast.data import roles
+from starcast.data import contexts, roles
 from starcast.data.arrays import gather
-from starcast.data.columns import Choice, Dialect, find, locate
+from starcast.data.columns import Choice, Dialect, find, locate, plain
 from starcast.data.ratings import Ratings
 from starcast.data.scale import Scale
+from starcast.data.schema import Feature
 from starcast.data.table import Table
 from starcast.data.times import describe_times, read_times, time_range
 from starcast.data.values import among, index_of, levels_of, read_ratings, to_numbers
@@ -32,20 +34,33 @@ class RawRows:
         chosen: Mapping[str, Choice] | None = None,
         missing: Sequence[float | str] = (),
         levels: Sequence[str] = (),
+        context: Sequence[Choice] = (),
     ) -> None:
-        required, chosen = ("user", "item", "rating")[: 2 + rated], chosen or {}
+        """A `context` that is None is a column that the table lacks."""
+        required, chosen = ("user", "item", "rating")[: 2 + rated], dict(chosen or {})
+        roles_of_context = [f"context {n + 1}" for n in range(len(context))]
+        chosen |= zip(roles_of_context, context, strict=True)
         if not chosen.get("item") and find(table.header or [], "item") is None:
             roles.require_long(table)
         self.table = table
         self.columns, self.guessed = locate(
             table.name, table.header, len(table.columns), required, chosen
         )
-        self.rating = np.zeros(len(table), np.float32)
+        places = [self.columns.pop(role, None) for role in roles_of_context]
+        self.context = [None if n is None else table.text(n) for n in places]
+        self.context_columns = [n for n in places if n is not None]
+        self.rating, self.weight = np.zeros(len(table), np.float32), None
         self.levels = list(levels)
         if rated:
             roles.require_fitting(table, self.columns, self.guessed)
             self.levels = self.levels or levels_of(table, self.columns["rating"])
             self.rating = read_ratings(table, self.columns["rating"], missing, self.levels)
+        if rated and "weight" in self.columns:  # a weight of 0 leaves the row seen, but not rated
+            codes, values = table.text(self.columns["weight"])
+            self.weight = gather(to_numbers(values).astype(np.float32), codes)
+            bad = ~((self.weight >= 0) & np.isfinite(self.weight)) & ~np.isnan(self.rating)
+            table.refuse(bad, self.columns["weight"], "is not a weight of 0 or more")
+            self.rating[self.weight == 0] = np.nan
         self.text = {role: table.text(self.columns[role]) for role in ("user", "item")}
 
         no_user, no_item = (self._blank(role) for role in self.text)
@@ -87,13 +102,16 @@ class RawRows:
         codes, values = self.text[role]
         return values.take(codes[self.keep if rows is None else rows])
 
-    def indexed(self, user_ids: pa.Array, item_ids: pa.Array) -> Ratings:
+    def indexed(
+        self, user_ids: pa.Array, item_ids: pa.Array, schema: Sequence[Feature] = ()
+    ) -> Ratings:
         """The kept rows, with indices into these vocabularies."""
         user, item = (
             gather(index_of(values, ids), codes)
             for (codes, values), ids in zip(self.text.values(), (user_ids, item_ids), strict=True)
         )
-        ratings = Ratings(user, item, self.rating, self.time)
+        context = contexts.indexed(schema, self.context, len(user)) if schema else None
+        ratings = Ratings(user, item, self.rating, self.time, context, self.weight)
         return ratings if self.keep.all() else ratings[self.keep]
 
     def seen(self, user_ids: pa.Array, item_ids: pa.Array) -> tuple[Ratings, pa.Array]:
@@ -140,13 +158,27 @@ class RawRows:
 
     def dialect(self, missing: Sequence[float | str]) -> Dialect:
         header = self.table.header
-        columns = {role: header[n] if header else n + 1 for role, n in self.columns.items()}
+        columns = {
+            role: header[n] if header else n + 1
+            for role, n in self.columns.items()
+            if role != "weight"
+        }
         return Dialect(columns, len(self.table.columns), list(missing), self.levels)
 
     def found(self) -> tuple[str, str]:
         """In words: the columns that were read, and those that were not."""
         found = ", ".join(f"{role} = {self.table.label(n)}" for role, n in self.columns.items())
-        return found, self.table.unused(self.columns.values())
+        found += "".join(f", context = {self.table.label(n)}" for n in self.context_columns)
+        return found, self.table.unused([*self.columns.values(), *self.context_columns])
+
+    @staticmethod
+    def context_among(table: Table, schema: Sequence[Feature], width: int) -> list[Choice]:
+        """A model's contexts in a later file: by name, or by place in one of the same `width`."""
+        if table.header is not None:
+            names = {plain(name) for name in table.header}
+            return [own.name if plain(own.name) in names else None for own in schema]
+        places = (re.fullmatch(r"column(\d+)", own.name) for own in schema)
+        return [int(own[1]) if own and len(table.columns) == width else None for own in places]
 
     def describe(self) -> str:
         """How the file was read."""

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from starcast.data.columns import plain
 from starcast.data.scale import MAX_LEVELS
+from starcast.data.schema import KINDS
 from starcast.errors import StarcastError, require, require_at_least
+from starcast.limits import MAX_CONTEXTS
 
 
 @dataclass
@@ -15,6 +18,7 @@ class Columns:
     item: Any
     rating: Any
     time: Any
+    weight: Any
 
 
 @dataclass
@@ -24,6 +28,9 @@ class DataSettings:
     test_path: str | None
     items: str | None
     users: str | None
+    features: dict[str, Any]
+    text_model: str | None
+    context: list[Any]
     url: str | None
     sha256: str | None
     split: str
@@ -60,12 +67,23 @@ class DataSettings:
         require(self.layout in ("long", "wide"), f"data.layout must be long or wide: {self.layout}")
         sheets = self.sheet if isinstance(self.sheet, dict) else {"ratings": self.sheet}
         self.sheet = {role: str(name) for role, name in sheets.items() if name is not None}
+        for name, kind in self.features.items():
+            known = kind is False or kind in KINDS
+            require(known, f"data.features.{name} must be false or one of {', '.join(KINDS)}")
+        require(
+            len(self.context) == len(set(self.context)) <= MAX_CONTEXTS,
+            f"data.context takes up to {MAX_CONTEXTS} different columns",
+        )
         if self.delimiter in ("tab", "\\t"):
             self.delimiter = "\t"
         require(
             self.delimiter in (None, "::") or len(str(self.delimiter).encode()) == 1,
             f"data.delimiter must be one character, 'tab' or '::', not {self.delimiter!r}",
         )
+
+    def kind(self, column: str) -> Any:
+        """What `features` says of a column: a kind, False, or None."""
+        return {plain(name): kind for name, kind in self.features.items()}.get(plain(column))
 
     @property
     def files(self) -> list[Path]:

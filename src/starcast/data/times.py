@@ -5,6 +5,7 @@ single row decides how the others are read.
 """
 
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -107,6 +108,12 @@ def _parse(text: pd.Series, **how: object) -> np.ndarray:
         dates = pd.to_datetime(text, errors="coerce", utc=True, **how)
     dates = dates.where(dates.dt.year.between(1700, 2200))
     return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
+
+
+def iso_seconds(cells: Sequence[str]) -> np.ndarray:
+    """NaN where a cell is not written as 2024-01-31."""
+    text = pd.Series(cells, dtype=object)
+    return _parse(text.where(text.str.match(r"\d{4}-\d")), format="ISO8601")
 
 
 def _dates(name: str, text: pd.Series) -> np.ndarray:

@@ -21,7 +21,7 @@ class Forecast:
 
     def __init__(self, head: Head, batch: Batch, scores: Score) -> None:
         self.head, self.batch, self.scores = head, batch, scores
-        self.user, self.item, self.rating, self.time = batch
+        self.user, self.item, self.rating, self.time = batch[:4]
 
     @classmethod
     def of(cls, model: RatingModel, batch: Batch) -> "Forecast":

@@ -22,6 +22,7 @@ from starcast.inference.description import (
     OwnParts,
     describe,
     described_tensors,
+    feature_tensors,
     migrate_state,
     rebuild,
     require_readable,
@@ -36,11 +37,15 @@ ITEMS = "items.parquet"
 
 def origin(model: RatingModel, dataset: Dataset) -> dict[str, Any]:
     """What a checkpoint says of its model and data."""
-    return described_tensors(model, dataset.catalogue) | {
-        "description": describe(model, dataset.catalogue),
-        "ids": json.dumps(dataset.catalogue.as_lists()),
-        "fingerprint": dataset.fingerprint,
-    }
+    return (
+        described_tensors(model, dataset.catalogue)
+        | feature_tensors(dataset.catalogue)
+        | {
+            "description": describe(model, dataset.catalogue),
+            "ids": json.dumps(dataset.catalogue.as_lists()),
+            "fingerprint": dataset.fingerprint,
+        }
+    )
 
 
 def write_context(folder: Path, dataset: Dataset) -> None:

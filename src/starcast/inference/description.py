@@ -14,7 +14,9 @@ from torch import Tensor, nn
 from starcast import parts
 from starcast.data.catalogue import Catalogue
 from starcast.data.scale import Scale
+from starcast.data.schema import Features
 from starcast.errors import StarcastError, require
+from starcast.models.context import ContextEffects
 from starcast.models.contracts import DataDescription
 from starcast.models.model import RatingModel
 
@@ -53,19 +55,29 @@ def describe(model: RatingModel, catalogue: Catalogue) -> dict[str, Any]:
     } | catalogue.describe()
 
 
+def feature_tensors(catalogue: Catalogue) -> dict[str, Tensor]:
+    return {
+        f"features.{side}.{name}": torch.from_numpy(array)
+        for side, features in zip(("user", "item"), catalogue.features, strict=True)
+        for name, array in features.arrays().items()
+    }
+
+
 def described_tensors(model: RatingModel, catalogue: Catalogue) -> dict[str, Tensor]:
     """What a scorer that is built from the data's description needs again when it is loaded."""
-    if hasattr(model.scorer, "shaped_like") or not catalogue.attributes:
+    if hasattr(model.scorer, "shaped_like") or not parts.accepts(type(model.scorer), "data"):
         return {}
-    if not parts.accepts(type(model.scorer), "data"):
-        return {}
-    return {ATTRIBUTES: DataDescription(catalogue, model.head.scale).user_attributes}
+    attributes = DataDescription(catalogue, model.head.scale).user_attributes
+    return feature_tensors(catalogue) | ({ATTRIBUTES: attributes} if catalogue.attributes else {})
 
 
 def with_tensors(catalogue: Catalogue, stored: Mapping[str, Any]) -> Catalogue:
-    return replace(
-        catalogue, attributes=[stored[ATTRIBUTES].numpy()] if ATTRIBUTES in stored else []
+    users, items = (
+        Features.restore({k: v.numpy() for k, v in section(stored, f"features.{side}").items()})
+        for side in ("user", "item")
     )
+    attributes = [stored[ATTRIBUTES].numpy()] if ATTRIBUTES in stored else []
+    return replace(catalogue, attributes=attributes, features=(users, items))
 
 
 def require_readable(description: Any, path: Path) -> None:
@@ -122,6 +134,8 @@ def rebuild(
             raise StarcastError(f"the {role} does not fit the saved model: {error}") from error
         built[role] = part
     model = RatingModel(built["scorer"], built["head"], description.get("arguments"))
+    if catalogue.contexts:
+        model.context = ContextEffects(section(state, "context"))
     return model.eval().requires_grad_(False)
 
 

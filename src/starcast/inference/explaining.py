@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 import torch
+from torch import Tensor
 
+from starcast.data.features import NAMED
 from starcast.errors import StarcastError
 from starcast.inference.trained import Trained
 from starcast.models.contracts import DataDescription, Explains
@@ -24,6 +26,18 @@ class Explanation:
     probabilities: pd.Series
 
 
+def _with_features(terms: dict[str, Tensor], trained: Trained, item: int) -> dict[str, Tensor]:
+    """What the item's further columns explain of its bias is named, and taken out of it."""
+    content, found = trained.content.get("item"), {}
+    for name, term in terms.items():
+        if name == "item" and content and item < len(content.terms) - 1:
+            for feature, part in zip(content.schema, content.terms[item].tolist(), strict=True):
+                if part and feature.name not in NAMED:
+                    found[f"feature {feature.name}"], term = torch.tensor(part), term - part
+        found[name] = term
+    return found
+
+
 def explain(trained: Trained, user: int, item: int) -> Explanation:
     scorer, head = trained.model.scorer, trained.model.head
     if not isinstance(scorer, Explains):
@@ -31,7 +45,16 @@ def explain(trained: Trained, user: int, item: int) -> Explanation:
     users, items = (torch.tensor([index], device=trained.device) for index in (user, item))
     terms = {"baseline": torch.zeros_like(users)}
     terms |= scorer.terms(users, items, DataDescription(trained.catalogue, head.scale))
+    terms = _with_features(terms, trained, item)
     score = trained.model(Batch(users, items, users, None))
+    if context := trained.model.context:
+        own = context.terms(users, items, None)[0]
+        for feature, index, term in zip(
+            trained.catalogue.contexts, context.usual, own, strict=True
+        ):
+            terms |= {f"context {feature.name}": term} if index else {}
+        if len(context.pairs):
+            terms["this pair"] = score.mean - sum(float(term) for term in terms.values())
     values = torch.tensor([float(term) for term in terms.values()], device=trained.device)
     variance = None if score.variance is None else score.variance.expand_as(values)
     running = head.predict(Score(values.cumsum(0), variance), users.expand_as(values))

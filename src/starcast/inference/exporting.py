@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from starcast.data import contexts
 from starcast.errors import StarcastError, require
 from starcast.files import replacing, require_free
 from starcast.folders import require_unclaimed
@@ -52,8 +53,10 @@ def export(
     with replacing(folder) as draft:
         draft.mkdir()
         if form == "onnx":
-            _write_onnx(trained.timeless, draft / "model.onnx")
+            _write_onnx(trained.timeless.without_pairs(), draft / "model.onnx")
         tables = _parameters(trained) if form == "parquet" else _id_tables(trained)
+        if trained.model.context:
+            tables["contexts"] = _contexts(trained)
         if with_history:
             tables["history"] = _history(trained)
         for name, table in tables.items():
@@ -66,8 +69,10 @@ class _Graph(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, user: Tensor, item: Tensor) -> tuple[Tensor, ...]:
-        score, head = self.model(Batch(user, item, user, None)), self.model.head
+    def forward(
+        self, user: Tensor, item: Tensor, context: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
+        score, head = self.model(Batch(user, item, user, None, context)), self.model.head
         if not head.scale.levels:
             return (head.predict(score, user),)
         # Differences, because runtimes lack the accurate tails that `probabilities` relies on.
@@ -77,14 +82,17 @@ class _Graph(nn.Module):
 
 def _write_onnx(model: RatingModel, file: Path) -> None:
     batch, outputs = torch.export.Dim("batch"), 1 + bool(model.head.scale.levels)
+    inputs = {name: torch.zeros(3, dtype=torch.int64) for name in ("user", "item")}
+    if model.context:
+        inputs["context"] = model.context.usual.repeat(3, 1)
     with silenced("torch.onnx", "onnxscript", "onnx_ir"), warnings.catch_warnings(action="ignore"):
         try:
             program = torch.onnx.export(
                 _Graph(model).eval(),
-                (torch.zeros(3, dtype=torch.int64), torch.zeros(3, dtype=torch.int64)),
-                input_names=["user", "item"],
+                tuple(inputs.values()),
+                input_names=[*inputs],
                 output_names=["prediction", "probabilities"][:outputs],
-                dynamic_shapes=({0: batch}, {0: batch}),
+                dynamic_shapes=({0: batch},) * len(inputs),
                 verbose=False,
             )
         except torch.onnx.OnnxExporterError as error:
@@ -116,11 +124,15 @@ def _parameters(trained: Trained) -> dict[str, pa.Table]:
         if plain.uncertainty:
             columns |= {n: getattr(plain.uncertainty, f"{side}_{n}") for n in ("noise", "variance")}
             columns["doubt"] = columns.pop("variance")
+            if side == "user" and trained.model.context:
+                columns["doubt"] = columns["doubt"] + trained.model.context.pair_variance
         elif "noise" not in head.facts() and head.noise != 1:  # else head.json gives it
             noise = head.noise.square() if side == "user" else 1
             columns["noise"] = torch.ones_like(columns["bias"]) * noise
             columns["doubt"] = torch.zeros_like(columns["bias"])
         wide = {"cutpoint": getattr(head, f"{side}_cutpoints", None)}
+        if context := trained.model.context:
+            wide["context"] = context.get_buffer(f"{side}_effect")[:, context.slot[1:]]
         for name, table in (wide | {"factor": getattr(plain, f"{side}_factors")}).items():
             if table is not None:
                 columns |= {f"{name}_{n + 1}": column for n, column in enumerate(table.T)}
@@ -128,7 +140,29 @@ def _parameters(trained: Trained) -> dict[str, pa.Table]:
             tables[f"{side}s"] = tables[f"{side}s"].append_column(name, pa.array(column.numpy()))
     years = {"year": pa.array(catalogue.years, pa.int32()), "bias": scorer.year_bias.numpy()}
     genres = {"genre": pa.array(catalogue.genres, pa.string()), "bias": scorer.genre_bias.numpy()}
-    return tables | {"years": pa.table(years), "genres": pa.table(genres)}
+    features = {"features": _features(trained)} if trained.content else {}
+    return tables | {"years": pa.table(years), "genres": pa.table(genres)} | features
+
+
+def _features(trained: Trained) -> pa.Table:
+    """The content model: what each value adds to a new row's mean score, and to its factors."""
+    parts, rank = [], trained.factors()[0].shape[1]
+    for side, content in trained.content.items():
+        rows = [("", "", ""), *((f.name, f.kind, v) for f in content.schema for v in f.values)]
+        columns = dict(zip(("feature", "kind", "value"), zip(*rows, strict=True), strict=True))
+        slopes = torch.cat([content.intercept[None], content.slopes]).T.numpy()
+        numbers = dict(
+            zip(["score", *(f"factor_{n + 1}" for n in range(rank))], slopes, strict=False)
+        )
+        parts.append(pa.table({"side": [side] * len(rows)} | columns | numbers))
+    return pa.concat_tables(parts)
+
+
+def _contexts(trained: Trained) -> pa.Table:
+    assert trained.model.context is not None
+    names, values = zip((None, None), *contexts.labels(trained.catalogue.contexts), strict=True)
+    bias = trained.model.context.own.numpy()
+    return pa.table({"index": range(len(bias)), "context": names, "value": values, "bias": bias})
 
 
 def _history(trained: Trained) -> pa.Table:

@@ -11,7 +11,7 @@ from typing import NamedTuple, cast
 import numpy as np
 import pyarrow as pa
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from starcast.data.history import Csr, History
@@ -21,7 +21,7 @@ from starcast.inference.trained import Trained, UserPrior
 from starcast.models.exposure import Exposure
 from starcast.models.factorization import Factorization
 from starcast.models.heads import Head, Score
-from starcast.models.model import Batch, RatingModel, altered, user_tables
+from starcast.models.model import Batch, RatingModel, altered, with_rows
 from starcast.models.time_terms import WindowBias
 
 PRIOR_USERS = 20_000  # at most so many teach the prior
@@ -103,11 +103,14 @@ class Folding:
             History(rated, held_out | new.seen, new.ids[:0]),
             trained.device,
             UserPrior(self.slopes, self.root),
+            {side: own for side, own in trained.content.items() if side == "item"},
         )
 
     def _of_users(self, rows: Tensor, batch: Batch) -> RatingModel:
         """The model of these rows, with window biases of zero for this batch."""
-        scorer, head = self.scorer.of_users(rows), self.trained.model.head
+        model = with_rows("user", self.trained.model, rows).without_pairs()
+        model.scorer = scorer = self.scorer.of_rows("user", rows)
+        scorer.window_biases = nn.ModuleList()
         for bias in self.scorer.window_biases:
             assert isinstance(bias, WindowBias)
             keys = bias.key(batch.user, batch.time) if batch.time is not None else bias.keys[:0]
@@ -115,9 +118,7 @@ class Folding:
             scorer.window_biases.append(
                 altered(bias, keys=keys, effect=bias.effect.new_zeros(len(keys)))
             )
-        return altered(
-            self.trained.model, scorer=scorer, head=altered(head, **user_tables(head, rows))
-        )
+        return model
 
     def _precision(self, model: RatingModel, user: int, past: _Past) -> Tensor:
         """The prior's, plus the information in the user's earlier ratings.

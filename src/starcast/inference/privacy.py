@@ -8,12 +8,13 @@ from starcast.errors import require
 from starcast.inference.folding import learn_prior
 from starcast.inference.trained import Trained
 from starcast.models.contracts import HasTimeTerms
-from starcast.models.model import altered, user_tables
+from starcast.models.model import altered, with_rows
 
 
 def without_history(trained: Trained) -> Trained:
     """Nothing of who rated what, or when: no lists, no sums over them, and no time terms."""
-    model, exposure = trained.model, trained.exposure
+    model, exposure = trained.model.without_pairs(), trained.exposure
+    trained = replace(trained, model=model)
     require(
         not getattr(model.scorer, "holds_ratings", False),
         "this model consists of its training ratings: add --with-history to export them",
@@ -30,10 +31,9 @@ def without_users(trained: Trained) -> Trained:
     """Only the row for unknown users is left, and the prior by which anyone is folded in."""
     trained.factorization("--items-only")
     trained, last = without_history(trained), torch.tensor([-1])
-    scorer, head = trained.factorization(""), trained.model.head
-    model = altered(
-        trained.model, scorer=scorer.of_users(last), head=altered(head, **user_tables(head, last))
-    )
-    exposure = altered(trained.exposure, **user_tables(trained.exposure, last))
+    model = with_rows("user", trained.model, last)
+    model.scorer = trained.factorization("").of_rows("user", last)
     catalogue = replace(trained.catalogue, users=trained.catalogue.users.slice(0, 0), attributes=())
-    return replace(trained, model=model, exposure=exposure, catalogue=catalogue)
+    content = {side: own for side, own in trained.content.items() if side != "user"}
+    exposure = with_rows("user", trained.exposure, last)
+    return replace(trained, model=model, exposure=exposure, catalogue=catalogue, content=content)

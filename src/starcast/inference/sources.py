@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from starcast.data.catalogue import Catalogue
-from starcast.data.columns import find, is_unnamed
+from starcast.data.columns import find, is_unnamed, listed
 from starcast.data.history import Csr
 from starcast.data.joining import named_columns
 from starcast.data.ratings import Ratings
@@ -35,8 +35,8 @@ Ids: TypeAlias = Id | Iterable[Id] | pd.DataFrame | PathLike[str]
 def _as_table(ids: Ids, role: str, member: str) -> Table:
     if isinstance(ids, PathLike) or hasattr(ids, "columns"):
         return table_of(member_of(ids, member) or ids, 1)  # type: ignore[arg-type]
-    listed = [ids] if isinstance(ids, Number | str) else list(ids)  # type: ignore[arg-type]
-    return replace(from_frame(pd.DataFrame({role: listed})), name=f"the {role}s", header=None)
+    given = [ids] if isinstance(ids, Number | str) else list(ids)  # type: ignore[arg-type]
+    return replace(from_frame(pd.DataFrame({role: given})), name=f"the {role}s", header=None)
 
 
 def _only_column(table: Table) -> int | None:
@@ -85,9 +85,12 @@ def read_pairs(
     """A file has to hold a known id; a DataFrame may be a single cold pair."""
     table, dialect = table_of(source, 2 + rated), catalogue.dialect
     chosen = dialect.choices(table.header, len(table.columns))
-    raw = RawRows(table, rated, timed, chosen, dialect.missing, dialect.levels)
+    context = RawRows.context_among(table, catalogue.contexts, dialect.width)
+    raw = RawRows(table, rated, timed, chosen, dialect.missing, dialect.levels, context)
+    if lacking := [own.name for own, at in zip(catalogue.contexts, context, strict=True) if not at]:
+        log.warning(f"{table.name} lacks the context {listed(lacking)}, which counts as not known")
     raw.require_in_order(*catalogue.ids, scale)
-    ratings = raw.indexed(*catalogue.ids)
+    ratings = raw.indexed(*catalogue.ids, catalogue.contexts)
     if len(ratings) and ratings.item.min() == len(catalogue.items):  # they may be titles
         codes, names = raw.text["item"]
         ratings = replace(ratings, item=by_name(names, catalogue)[codes[raw.keep]])

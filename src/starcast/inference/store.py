@@ -34,6 +34,7 @@ from starcast.inference.description import (
     with_tensors,
 )
 from starcast.inference.trained import Trained, UserPrior
+from starcast.models.content import Content
 from starcast.models.exposure import Exposure
 
 FILES = MODEL_FILES[1:]
@@ -100,6 +101,7 @@ def write_history(file: Path, history: History, **metadata: str) -> None:
     }
     strangers = json.dumps(history.strangers.to_pylist()).encode()
     arrays["strangers"] = np.frombuffer(bytearray(strangers), np.uint8)
+    arrays |= {} if history.keys is None else {"keys": history.keys}
     tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
     own = {"crc32": _history_digest(tensors, metadata)} if metadata else {}
     _write_tensors(file, tensors, **metadata, **own)
@@ -117,7 +119,8 @@ def read_history(file: Path) -> tuple[History, dict[str, str]]:
             for part in ("fitted", "held_out")
         )
         strangers = json.loads(tensors["strangers"].numpy().tobytes())
-        return History(fitted, held_out, pa.array(strangers, pa.string())), metadata
+        keys = tensors["keys"].numpy() if "keys" in tensors else None
+        return History(fitted, held_out, pa.array(strangers, pa.string()), keys), metadata
 
 
 def save_model(folder: Path, trained: Trained) -> None:
@@ -126,6 +129,8 @@ def save_model(folder: Path, trained: Trained) -> None:
     if trained.exposure.from_taste is not None:
         del state["exposure.user_factors"]
     state |= described_tensors(trained.model, trained.catalogue)
+    for side, content in trained.content.items():
+        state |= content.state_dict(prefix=f"content.{side}.")
     if trained.prior:
         state |= {f"prior.{name}": tensor for name, tensor in trained.prior._asdict().items()}
     with replacing(folder) as draft:
@@ -181,8 +186,16 @@ def load_model(
             device
         )
         prior = {name: tensor.to(device) for name, tensor in section(state, "prior").items()}
+        stored = {side: section(state, f"content.{side}") for side in ("user", "item")}
+        content = {side: Content(own) for side, own in stored.items() if own}
         trained = Trained(
-            model, exposure, catalogue, history, device, UserPrior(**prior) if prior else None
+            model,
+            exposure,
+            catalogue,
+            history,
+            device,
+            UserPrior(**prior) if prior else None,
+            content,
         )
         if exposure.from_taste is None:
             return trained

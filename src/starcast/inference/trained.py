@@ -1,6 +1,7 @@
 """Everything that a saved model consists of."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, cast
 
@@ -8,11 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from starcast.data import contexts
 from starcast.data.catalogue import Catalogue
 from starcast.data.history import Csr, History
 from starcast.data.ratings import Ratings
 from starcast.devices import enough_memory
 from starcast.errors import require
+from starcast.inference.content import describe_rows
+from starcast.models.content import Content
 from starcast.models.contracts import Bilinear, HasFactors, HasTimeTerms, IsBilinear
 from starcast.models.exposure import Exposure
 from starcast.models.factorization import Factorization
@@ -40,17 +44,37 @@ class Trained:
     history: History | None
     device: torch.device
     prior: UserPrior | None = None
+    content: Mapping[str, Content] = field(default_factory=dict)  # by side
 
     @classmethod
     def finish(
         cls, model: RatingModel, catalogue: Catalogue, history: History | None, device: torch.device
     ) -> "Trained":
-        """Add the exposure model to a fitted model. It is fitted on the CPU."""
+        """Add the exposure and content models to a fitted model. They are fitted on the CPU."""
         with workers(torch.device("cpu")):
             counts = map(torch.from_numpy, catalogue.row_counts)
             exposure = Exposure.fit(history.fitted if history else None, *counts)
         model = model.to(device).eval().requires_grad_(False)
-        return cls(model, exposure.to(device), catalogue, history, device)
+        content = describe_rows(model, catalogue, exposure)
+        return cls(model, exposure.to(device), catalogue, history, device, None, content)
+
+    def worth(self) -> dict[str, float]:
+        """The share of the biases, and of the taste, that each feature explains."""
+        return {
+            f"worth/{part}/{side}/{feature.name}": share
+            for side, content in self.content.items()
+            for part, shares in zip(("bias", "taste"), content.worth.T.tolist(), strict=False)
+            for feature, share in zip(content.schema, shares, strict=True)
+        }
+
+    def in_context(self, given: Mapping[str, object] | None) -> "Trained":
+        """With this as the context of every pair that has none."""
+        if not given:
+            return self
+        usual = torch.from_numpy(contexts.stated(self.catalogue.contexts, given)).long()
+        assert self.model.context is not None
+        context = altered(self.model.context, usual=usual.to(self.device))
+        return replace(self, model=altered(self.model, context=context))
 
     @cached_property
     def timeless(self) -> RatingModel:
@@ -65,7 +89,9 @@ class Trained:
     @cached_property
     def bilinear(self) -> Bilinear | None:
         scorer = self.timeless.scorer
-        return scorer.bilinear() if isinstance(scorer, IsBilinear) else None
+        return (
+            scorer.bilinear() if isinstance(scorer, IsBilinear) and not self.model.context else None
+        )
 
     def factors(self) -> tuple[Tensor, Tensor]:
         """The users' vectors and the items', of length 0 if the scorer has none."""
@@ -97,7 +123,7 @@ class Trained:
 
     @property
     def folds_in(self) -> bool:
-        return hasattr(self.model.scorer, "of_users")
+        return hasattr(self.model.scorer, "of_rows")
 
     def predict(self, ratings: Ratings, probabilities: bool = False) -> list[np.ndarray]:
         """Predictions, and on request probabilities."""

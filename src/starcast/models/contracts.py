@@ -17,6 +17,7 @@ from starcast.data.catalogue import Catalogue
 from starcast.data.dataset import Dataset
 from starcast.data.ratings import Ratings
 from starcast.data.scale import Scale
+from starcast.data.schema import Block, Features, Sparse
 from starcast.data.values import index_of
 
 
@@ -96,6 +97,30 @@ class DataDescription:
         """[users, columns]: the user table, one-hot or by deciles."""
         empty = np.zeros((self.users, 0), np.float32)
         return torch.from_numpy(np.hstack([empty, *self.catalogue.attributes]))
+
+    @property
+    def user_features(self) -> dict[str, Tensor]:
+        """A block for each column of the table, by name. One of many values is sparse."""
+        return _blocks(self.catalogue.features[0])
+
+    @property
+    def item_features(self) -> dict[str, Tensor]:
+        return _blocks(self.catalogue.features[1])
+
+
+def _blocks(features: Features) -> dict[str, Tensor]:
+    def tensor(block: Block) -> Tensor:
+        if not isinstance(block, Sparse):
+            return torch.tensor(block)
+        places, shape = (
+            np.stack([block.rows(), block.columns]),
+            (len(block.starts) - 1, block.width),
+        )
+        return torch.sparse_coo_tensor(
+            torch.tensor(places), torch.tensor(block.values), shape, check_invariants=True
+        ).coalesce()
+
+    return {own.name: tensor(block) for own, block in zip(*features, strict=True)}
 
 
 @runtime_checkable

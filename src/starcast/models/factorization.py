@@ -13,7 +13,7 @@ from starcast.errors import require
 from starcast.limits import MAX_RANK, MAX_TABLE, require_memory
 from starcast.models.contracts import Bilinear, Costs, DataDescription
 from starcast.models.heads import Score
-from starcast.models.model import altered, user_tables
+from starcast.models.model import altered, with_rows
 from starcast.models.penalty import FactorPenalty
 from starcast.models.time_terms import Drift, WindowBias
 
@@ -38,7 +38,8 @@ class FactorizationSettings:
 
     @property
     def inputs(self) -> set[str]:
-        return {name for name, on in (("years", self.year_bias), ("genres", self.genre_bias)) if on}
+        switched = {"years": self.year_bias, "genres": self.genre_bias}
+        return {"item features", "user attributes", *(name for name, on in switched.items() if on)}
 
     def require_feasible(self, dataset: Dataset, memory: tuple[int, int] = (0, 0)) -> None:
         """`memory` is the solver's bytes for each rating, and for each number in the factors."""
@@ -169,15 +170,12 @@ class Factorization(nn.Module):
         plain.item_year, plain.item_genres = self.item_year * 0, self.item_genres[:, :0]
         return plain
 
-    def of_users(self, rows: Tensor) -> "Factorization":
-        """The scorer of these user rows alone, in this order. It has no window biases."""
-        own = altered(self, window_biases=nn.ModuleList(), **user_tables(self, rows))
-        if self.uncertainty:
-            own.uncertainty = altered(self.uncertainty, **user_tables(self.uncertainty, rows))
-        if "user" in self.drifts:
-            tables = {name: table[rows] for name, table in self.drifts["user"].named_buffers()}
-            drift = altered(self.drifts["user"], **tables)
-            own.drifts = nn.ModuleDict({**dict(self.drifts.items()), "user": drift})
+    def of_rows(self, side: str, rows: Tensor) -> "Factorization":
+        """The scorer of these rows of the users, or of the items, in this order."""
+        own = with_rows(side, self, rows)
+        if side in self.drifts:
+            tables = {name: table[rows] for name, table in self.drifts[side].named_buffers()}
+            own.drifts[side] = altered(self.drifts[side], **tables)
         return own
 
     def factors(self) -> tuple[Tensor, Tensor]:

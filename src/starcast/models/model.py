@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from starcast.data.ratings import Ratings
 from starcast.errors import StarcastError
+from starcast.models.context import ContextEffects
 from starcast.models.heads import Head, Score
 from starcast.threads import parallel_map, spans
 
@@ -25,27 +26,26 @@ class Batch(NamedTuple):
     item: Tensor
     rating: Tensor
     time: Tensor | None
+    context: Tensor | None = None
+    weight: Tensor | None = None
 
     @classmethod
     def of(cls, ratings: Ratings, device: torch.device) -> "Batch":
-        def move(array: np.ndarray) -> Tensor:
+        def move(array: Any) -> Tensor:
             return torch.as_tensor(np.require(array, requirements=["C", "W"]), device=device)
 
-        time = None if ratings.time is None else move(ratings.time)
-        return cls(move(ratings.user), move(ratings.item), move(ratings.rating), time)
+        return cls(*vars(ratings).values()).apply(move)
 
     @property
     def size(self) -> int:
         return len(self.user)
 
     def take(self, rows: Tensor | slice) -> "Batch":
-        time = None if self.time is None else self.time[rows]
-        return Batch(self.user[rows], self.item[rows], self.rating[rows], time)
+        return self.apply(lambda column: column[rows])
 
     def apply(self, function: Callable[[Tensor], Tensor]) -> "Batch":
         """With a function of each column in its place."""
-        user, item, rating = map(function, self[:3])
-        return Batch(user, item, rating, None if self.time is None else function(self.time))
+        return Batch(*(None if own is None else function(own) for own in self))  # type: ignore[arg-type]
 
     def map(self, function: Callable[[slice], tuple[Tensor, ...]]) -> list[Tensor]:
         """Apply without gradients to spans that fit the CPU's cache or fill a GPU, and join."""
@@ -73,11 +73,13 @@ class RatingModel(nn.Module):
     """`scorer(user, item, time)` gives a `Score`, or only its mean, which `head` interprets.
 
     `arguments` holds, under "scorer" and "head", the plain settings that each was built with.
+    The effects of the `context`, if there is one, are added to any scorer's score.
     """
 
     def __init__(self, scorer: nn.Module, head: Head, arguments: Arguments | None = None) -> None:
         super().__init__()
         self.scorer, self.head, self.arguments = scorer, head, arguments or {}
+        self.context: ContextEffects | None = None
 
     @property
     def device(self) -> torch.device:
@@ -86,6 +88,9 @@ class RatingModel(nn.Module):
     @property
     def uses_time(self) -> bool:
         return getattr(self.scorer, "uses_time", True)
+
+    def without_pairs(self) -> "RatingModel":
+        return altered(self, context=self.context.without_pairs()) if self.context else self
 
     def forward(self, batch: Batch) -> Score:
         score = self.scorer(batch.user.long(), batch.item.long(), batch.time)
@@ -96,7 +101,8 @@ class RatingModel(nn.Module):
                 f"shape [{batch.size}], not {list(score.mean.shape)}"
             )
         # Under mixed precision, the head still works in its own.
-        return Score(*(own.to(self.head.noise.dtype) for own in score if own is not None))
+        score = Score(*(own.to(self.head.noise.dtype) for own in score if own is not None))
+        return self.context(score, batch.user, batch.item, batch.context) if self.context else score
 
     def scores(self, batch: Batch) -> Score:
         """Without gradients or dropout, for a batch of any size."""
@@ -125,7 +131,15 @@ def altered(module: Module, **parts: Tensor | nn.Module) -> Module:
     return twin
 
 
-def user_tables(module: nn.Module, rows: Tensor) -> dict[str, Tensor]:
-    """These rows of a module's own tensors that have one for each user."""
+def tables_of(side: str, module: nn.Module, rows: Tensor) -> dict[str, Tensor]:
+    """These rows of a module's own tensors that have one for each "user", or each "item"."""
     own = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
-    return {name: table[rows] for name, table in own if name.startswith("user_")}
+    return {name: table[rows] for name, table in own if name.startswith(f"{side}_")}
+
+
+def with_rows(side: str, module: Module, rows: Tensor) -> Module:
+    """A built-in module with only these rows of one side, in this order, also in its parts."""
+    own = altered(module, **tables_of(side, module, rows))
+    for name, part in module.named_children():
+        own.add_module(name, with_rows(side, part, rows))
+    return own

@@ -18,7 +18,7 @@ def metrics_table(metrics: Mapping[str, Any]) -> str:
     columns: dict[str, dict[str, str]] = {}
     for key, value in metrics.items():
         part, _, name = key.rpartition("/")
-        if part:
+        if part and not part.startswith("worth/"):
             columns.setdefault(part, {})[name] = (
                 f"{value:{',' if isinstance(value, int) else '.4f'}}"
             )

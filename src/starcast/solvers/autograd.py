@@ -57,7 +57,7 @@ class Autograd(Solver):
     batch that it holds, so their number does not change the result.
     """
 
-    several_processes = True
+    several_processes = weighs = True
     economy = "Lower solver.batch_size, or make the model smaller"
     Settings = AutogradSettings
 
@@ -126,7 +126,8 @@ class Autograd(Solver):
 
         rows, size = self._batches[index]
         batch = problem.train.take(rows)
-        loss = model.head.loss(model(batch), batch.rating).sum()
+        losses = model.head.loss(model(batch), batch.rating)
+        loss = losses.sum() if batch.weight is None else (losses * batch.weight).sum()
         loss = loss * (problem.world.size / max(size, 1))
         return sum((own.penalty() / problem.size for own in self._penalties), loss)
 

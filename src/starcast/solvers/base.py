@@ -90,6 +90,8 @@ class Solver(ABC):
     burn_in_epochs = 0
     overfits = True  # so the best epoch is kept, not the last
     several_processes = False
+    weighs = False  # whether it honours `train.weight`
+    draws_contexts = False  # else their effects are fitted before it starts
     link: str | None = None  # of an ordinal head, unless head.link is set
     memory = (24, 24)  # roughly the least bytes for each rating, and for each number in the factors
     kernels = "torch"

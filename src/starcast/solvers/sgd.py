@@ -23,7 +23,7 @@ from starcast.kernels.interface import (
 )
 from starcast.models.contracts import Costs
 from starcast.models.factorization import Factorization
-from starcast.models.heads import GaussianHead, Head
+from starcast.models.heads import GaussianHead, Head, Score
 from starcast.models.model import Batch
 from starcast.models.penalty import ContentBiases
 from starcast.solvers import objective
@@ -39,6 +39,7 @@ STABLE = 2.0  # the most that a step times a curvature may be
 TABLE_POINTS = 129
 TABLE_REACH = 8  # in standard units, as is the next
 MAX_SLOPE = 6
+OFFSETS, OFFSET_STEPS = 30, 10  # of a context, to each side; and to a standard unit
 CATCH_UP = 0.4  # the rate of the one pass over the rows that were set aside
 
 
@@ -128,8 +129,18 @@ class Sgd(Solver):
 
     def _schedule(self, rows: Batch, counts: tuple[Tensor, Tensor]) -> Schedule:
         head, seed = self.problem.model.head, self.problem.seed_for(1)
-        schedule = self.kernel.schedule(rows.user, rows.item, rows.rating, counts, seed)
         target = cast(GaussianHead, head).target if _squared(head) else head.scale.level
+        if context := self.problem.model.context:
+            blank = Score(torch.zeros_like(rows.rating))
+            offset, plain = (
+                context(blank, rows.user, rows.item, rows.context).mean,
+                target(rows.rating),
+            )
+            if not _squared(head):  # the table of slopes has a line for each level and offset
+                step = (offset / self.unit * OFFSET_STEPS).round().clamp(-OFFSETS, OFFSETS)
+                offset = -(step + OFFSETS) * head.scale.levels
+            return self.kernel.schedule(rows.user, rows.item, plain - offset, counts, seed)
+        schedule = self.kernel.schedule(rows.user, rows.item, rows.rating, counts, seed)
         parallel_map(lambda part: part.copy_(target(part)), pieces(schedule.target))
         return schedule
 
@@ -209,4 +220,9 @@ class Sgd(Solver):
             return None
         reach, limit = TABLE_REACH * self.unit, MAX_SLOPE / self.unit
         scores = torch.linspace(-reach, reach, TABLE_POINTS, device=self.problem.device)
-        return Slopes(head.loss_slopes(scores).clamp(-limit, limit), reach)
+        most = OFFSETS if self.problem.model.context else 0
+        offsets = torch.arange(-most, most + 1, device=scores.device) * (self.unit / OFFSET_STEPS)
+        table = head.loss_slopes((offsets[:, None] + scores).view(-1)).unflatten(
+            1, (-1, TABLE_POINTS)
+        )
+        return Slopes(table.transpose(0, 1).flatten(0, 1).clamp(-limit, limit), reach)

@@ -6,14 +6,18 @@ import torch
 from torch import nn
 
 from starcast import parts
+from starcast.data import contexts
 from starcast.data.dataset import Dataset
+from starcast.data.features import NAMED
 from starcast.errors import StarcastError, require
 from starcast.inference.description import GROUPS, OwnParts
 from starcast.limits import release_memory
+from starcast.models.context import ContextEffects
 from starcast.models.contracts import DataDescription
 from starcast.models.heads import Head
 from starcast.models.model import Batch, RatingModel
 from starcast.solvers.base import Problem, Solver
+from starcast.solvers.context import fit_beforehand
 from starcast.solvers.objective import Penalty
 from starcast.training.settings import Settings
 from starcast.training.trainer_settings import require_honoured
@@ -39,7 +43,22 @@ def build_model(settings: Settings, dataset: Dataset) -> RatingModel:
             raise StarcastError(f"cannot build {part.name}: {error}") from error
         head = build_head(settings, dataset)
     require(isinstance(scorer, nn.Module), f"{part.name} must give a torch.nn.Module")
-    return RatingModel(scorer, head, {"scorer": part.arguments, "head": settings.head.arguments})
+    used, roles = _inputs(settings), {"year": "years", "genres": "genres"}
+    features = {
+        "user": [own.name for own in dataset.users.columns.schema if "user attributes" in used],
+        "item": [
+            own.name
+            for own in dataset.items.columns.schema
+            if roles.get(own.name, "item features") in used
+        ],
+    }
+    arguments = {"scorer": part.arguments, "head": settings.head.arguments, "features": features}
+    model = RatingModel(scorer, head, arguments)
+    if dataset.contexts:
+        model.context = ContextEffects.blank(
+            contexts.starts(dataset.contexts), data.users, data.items
+        )
+    return model
 
 
 def own_parts(settings: Settings, model: RatingModel) -> OwnParts:
@@ -63,6 +82,9 @@ def build_solver(
     """Move the training ratings to the device, and set a new model and its solver up there."""
     dataset = dataset.share(world or dataset.world)
     model, train = build_model(settings, dataset).to(device), Batch.of(dataset.train, device)
+    if train.weight is not None:  # so that the costs and the priors keep their meaning
+        total = dataset.world.total(train.weight.double().sum(0, keepdim=True))
+        train = train._replace(weight=train.weight / (total / dataset.train_size).float())
     unseen = Batch.of(dataset.val, device) if validating else None
     problem = Problem(model, dataset, train, settings.seed, unseen, last_epoch)
     rating = dataset.world.at_first(train.rating)
@@ -73,6 +95,8 @@ def build_solver(
         model.head.load_state_dict(
             dataset.world.first({k: v.cpu() for k, v in model.head.state_dict().items()})
         )
+    if model.context and not settings.solver.kind.draws_contexts:
+        fit_beforehand(problem)
     solver = settings.solver.target(problem, **settings.solver.built_arguments())
     release_memory(dataset.train_size)
     return solver
@@ -83,11 +107,28 @@ def check_compatible(settings: Settings, dataset: Dataset, device: torch.device)
     scorer, solver, processes = settings.model, settings.solver, dataset.world.size
     require_honoured(solver.name, solver.kind, {}, processes)
     require(dataset.train_size >= processes, "there are more processes than training ratings")
+    require(
+        solver.kind.weighs or dataset.train.weight is None,
+        f"solver={solver.name} cannot weigh ratings; use solver=gibbs or solver=autograd",
+    )
+    require(
+        not (dataset.contexts and getattr(scorer.kind, "holds_ratings", False)),
+        f"model={scorer.name} needs one rating a pair, so it cannot take data.context",
+    )
     if hasattr(scorer.settings, "require_feasible"):
         scorer.settings.require_feasible(
             dataset, solver.kind.memory if device.type == "cpu" else (0, 0)
         )
     solver.kind.require(solver.arguments, scorer.kind, build_head(settings, dataset), device)
+
+
+def _inputs(settings: Settings) -> set[str]:
+    """The kinds of column that reach the model."""
+    scorer, solver = settings.model, settings.solver
+    asked = {"times"} if getattr(scorer.kind, "uses_time", True) else set()
+    if parts.accepts(scorer.target, "data"):
+        asked |= {"user attributes", "years", "genres", "item features"}
+    return solver.kind.inputs(solver.arguments, getattr(scorer.settings, "inputs", asked))
 
 
 def unused_inputs(settings: Settings, dataset: Dataset) -> list[str]:
@@ -98,10 +139,9 @@ def unused_inputs(settings: Settings, dataset: Dataset) -> list[str]:
         "user attributes": dataset.users.blocks,
         "years": items.years,
         "genres": items.genre_names,
+        "item features": [own for own in items.columns.schema if own.name not in NAMED],
     }
-    asked = set(present) if parts.accepts(scorer.target, "data") else {"times"}
-    asked -= set() if getattr(scorer.kind, "uses_time", True) else {"times"}
-    used = solver.kind.inputs(solver.arguments, getattr(scorer.settings, "inputs", asked))
+    used = _inputs(settings)
     unused = [name for name, there in present.items() if there and name not in used]
     if isinstance(solver.settings, Penalty) and not hasattr(scorer.kind, "regularizer"):
         unused.append("solver.init and the solver's L1 and L2 costs")

@@ -123,7 +123,7 @@ def prepared(words: Sequence[str], loader: ConfigLoader) -> list[str]:
 def _respelled(word: str) -> str:
     if path := _PATH.fullmatch(word):
         return f"{path[1]}={quoted(os.path.expanduser(path[2]))}"  # noqa: PTH111 (keeps the spelling)
-    if word.startswith("trainer."):  # any of the Trainer's arguments, without a plus sign
+    if word.startswith(("trainer.", "data.features.")):  # any key, without a plus sign
         return f"++{word}"
     return word.removeprefix("+") if word.startswith("+experiment=") else word
 

@@ -19,6 +19,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from starcast.data.dataset import Dataset
 from starcast.errors import StarcastError, require
+from starcast.inference.content import describe_rows
 from starcast.limits import release_memory
 from starcast.messages import silenced
 from starcast.models.model import RatingModel
@@ -120,6 +121,9 @@ def fit(settings: Settings, dataset: Dataset, place: Place, plan: Plan = Plan())
     del solver
     release_memory(dataset.train_size)
     model = module.model.float() if module.model.head.noise.dtype == torch.float64 else module.model
+    if len(dataset.val) and any(dataset.catalogue.unknown(dataset.val).values()):
+        with timing("validation"):
+            describe_rows(model, dataset.catalogue)
     return Fitted(model.eval(), kept, kernels)
 
 

@@ -163,7 +163,7 @@ class RatingModule(SolverModule):
     def _evaluate(self, part: str) -> None:
         catalogue, history = self._require_same_ids()
         rows = getattr(self.dataset, part)
-        seen = history.fitted.hold(rows.user, rows.item).sum() if history else 0
+        seen = history.holds(rows).sum() if history else 0
         require(
             not seen, f"the model was fitted on {seen:,} of these {part} rows; use its own split"
         )

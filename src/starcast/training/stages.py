@@ -144,8 +144,9 @@ class Unsaved:
             )
         with timing("write"):
             save_model(folder / "model", trained)
+            worth = trained.worth()
             del trained
-        metrics, found = dict(self.metrics), None
+        metrics, found = self.metrics | worth, None
         with timing("validation"):
             saved = load_model(folder, place.device, own_parts(settings, fitted.model), False)
             if len(self.test):
@@ -161,6 +162,8 @@ class Unsaved:
                         writer, saved.model.head.scale, self.catalogue, found, "test", fitted.epochs
                     )
                 board.log_projection(writer, saved)
+                for name, share in worth.items():
+                    writer.add_scalar(name, share, 0)
             known = metrics | place.stopwatch.report()
             names = (*_SUMMARY, settings.sweep.objective)
             board.log_summary(

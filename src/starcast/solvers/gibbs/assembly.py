@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from starcast.data.features import NAMED
 from starcast.errors import require_at_least
 from starcast.kernels.interface import GibbsKernel
 from starcast.models.factorization import Factorization
@@ -14,10 +15,11 @@ from starcast.models.heads import GaussianHead
 from starcast.models.model import Batch
 from starcast.models.time_terms import Drift, WindowBias
 from starcast.solvers.base import Problem
+from starcast.solvers.context import ContextChain
+from starcast.solvers.draws import Draws
 from starcast.solvers.gibbs import features
 from starcast.solvers.gibbs.chain import Chain
 from starcast.solvers.gibbs.cutpoints import Cutpoints
-from starcast.solvers.gibbs.draws import Draws
 from starcast.solvers.gibbs.features import Design
 from starcast.solvers.gibbs.layout import Layout, Shard, Transposition
 from starcast.solvers.gibbs.ordering import piecewise, sort_by_time, stable_order
@@ -57,7 +59,7 @@ class Rows(NamedTuple):
 
     rated: Tensor  # the model row of each chain row
     unrated: Tensor  # the other model rows
-    content: list[Tensor]  # feature blocks, for all model rows
+    in_use: list[Tensor]  # whether each block of `content_blocks` holds anything
 
 
 def content_blocks(problem: Problem, scorer: Factorization) -> tuple[list[Tensor], list[Tensor]]:
@@ -105,11 +107,24 @@ def assemble(
     for n, name in enumerate(("user", "item")):
         layout, listed = layouts[n], (item, None) if name == "item" else None
         rated = (user_counts, item_counts)[n] > 0
-        rows[name] = Rows(rated.nonzero()[:, 0], (~rated).nonzero()[:, 0], content[n])
+        rows[name] = Rows(
+            rated.nonzero()[:, 0], (~rated).nonzero()[:, 0], [own.any() for own in content[n]]
+        )
         known = [block[rows[name].rated] for block in content[n]]
         ones = torch.ones(len(layout.counts), 1, device=problem.device)
         basic = [ones, features.activity(layout.counts)] if settings.rated_by else [ones]
-        design = Design.of([*known, *basic, *implicit.pop(0)])
+        more = []
+        if name == "item" and settings.side_features:
+            others = [
+                block
+                for own, block in zip(*problem.dataset.items.columns, strict=True)
+                if own.name not in NAMED
+            ]
+            more = [
+                own.to(problem.device)
+                for own in features.condensed(others, rows[name].rated.cpu().numpy())
+            ]
+        design = Design.of([*known, *basic, *implicit.pop(0), *more])
 
         effects = {}
         if getattr(scorer, f"{name}_bias").requires_grad:
@@ -139,7 +154,9 @@ def assemble(
         observed = Cutpoints(
             head.cutpoints().detach(), level, by_user, settings.user_cutpoints, draws
         )
-    return Chain(sides[0], sides[1], by_item, observed), rows
+    context = ContextChain(problem, train.take(order)) if problem.model.context else None
+    weight = None if train.weight is None else train.weight[order]
+    return Chain(sides[0], sides[1], by_item, observed, context, weight), rows
 
 
 def _add_drift(

@@ -16,7 +16,6 @@ from starcast.models.time_terms import WindowBias
 from starcast.solvers.gibbs import features
 from starcast.solvers.gibbs.assembly import Rows
 from starcast.solvers.gibbs.chain import Chain
-from starcast.solvers.gibbs.cold_start import ColdStart
 from starcast.solvers.gibbs.layout import Shard
 from starcast.solvers.gibbs.side import Side
 from starcast.threads import parallel_map
@@ -44,15 +43,13 @@ class Average:
         self, chain: Chain, rows: dict[str, Rows], scorer: Factorization, head: Head
     ) -> None:
         self.chain, self.scorer, self.head = chain, scorer, head
-        self.rated = {name: own.rated for name, own in rows.items()}
-        self.in_use = [block.any() for block in rows["item"].content]  # years, and genres
+        self.rows, self.rated = rows, {name: own.rated for name, own in rows.items()}
         self.sides = {"user": chain.users, "item": chain.items}
         self.window: dict[str, Tensor] = {}
         self.means: dict[str, Tensor] = {}
-        self.samples = 0
-        self.cold_start = {
-            n: ColdStart(rows[n], side.layout.counts) for n, side in self.sides.items()
-        }
+        self.samples, self.named = 0, len(scorer.year_bias) + len(scorer.genre_bias)
+        roots = {name: side.layout.counts.sqrt() for name, side in self.sides.items()}
+        self.weight = {name: root / root.sum() for name, root in roots.items()}
 
         users, items, device = len(scorer.user_bias), len(scorer.item_bias), scorer.user_bias.device
         rank = WIDENING * scorer.rank
@@ -72,7 +69,9 @@ class Average:
                 sample[f"{name}.{term}"] = effect.values
                 sample[f"{name}.{term}.variance"] = 1 / effect.prior.precision
         if "bias" in chain.items.effects:
-            sample["item.weights"] = chain.items.effects["bias"].prior.weights[:, 0]
+            sample["item.weights"] = chain.items.effects["bias"].prior.weights[: self.named, 0]
+        if chain.context:
+            sample |= chain.context.sample()
         if chain.cutpoints and chain.cutpoints.personal:
             sample["cutpoints"] = chain.cutpoints.values(chain.cutpoints.log_gaps)
         if self.samples:
@@ -132,7 +131,14 @@ class Average:
         grams = summed(partial(gram, "user"), users), summed(partial(gram, "item"), items)
         for name, projection in zip(news, truncation(grams, self.scorer.rank), strict=True):
             parallel_map(partial(shorten, name, projection.float()), row_spans(news[name]))
-            self.cold_start[name].fill(getattr(self.scorer, f"{name}_factors").data)
+            self._fill(name, getattr(self.scorer, f"{name}_factors").data)
+
+    def _fill(self, name: str, table: Tensor) -> Tensor:
+        """Give the rows without ratings a mean of the others. The content model refines it."""
+        rows = self.rows[name]
+        mean = table.new_zeros(len(table)).index_copy_(0, rows.rated, self.weight[name]) @ table
+        table[rows.unrated] = mean
+        return mean
 
     def _publish(self) -> None:
         scorer, head, means = self.scorer, self.head, self.means
@@ -147,17 +153,19 @@ class Average:
             assert isinstance(window, WindowBias)
             window.effect.copy_(means[f"user.window{number}"])
             window.variance.copy_((means[f"user.window{number}.variance"] / unit)[0])
+        if self.chain.context:
+            self.chain.context.publish(means, unit)
         if "item.weights" in means:
             self._split_item_bias()
         if isinstance(head, OrdinalHead) and head.user_cutpoints is not None:
-            head.set_cutpoints(self.cold_start["user"].weight @ means["cutpoints"])
+            head.set_cutpoints(self.weight["user"] @ means["cutpoints"])
             head.user_cutpoints[:] = head.cutpoints()
             head.user_cutpoints[self.rated["user"]] = means["cutpoints"]
 
     def _publish_side(self, name: str, shared_noise: Tensor | float, unit: Tensor) -> None:
-        means, rated, cold_start = self.means, self.rated[name], self.cold_start[name]
+        means, rated, weight = self.means, self.rated[name], self.weight[name]
         noise = self.scorer.get_buffer(f"uncertainty.{name}_noise")
-        noise[:] = cold_start.weight @ means[f"{name}.noise"]
+        noise[:] = weight @ means[f"{name}.noise"]
         noise[rated] = means[f"{name}.noise"]
         noise *= shared_noise
 
@@ -166,7 +174,7 @@ class Average:
         if f"{name}.bias" in means:
             bias = self.scorer.get_parameter(f"{name}_bias")
             bias[rated] = means[f"{name}.bias"]
-            posterior += cold_start.fill(bias[:, None])
+            posterior += weight @ (bias[rated] - self._fill(name, bias)).square()
         posterior[rated] = means[f"{name}.posterior_variance"]
         posterior /= unit
         if f"{name}.drift" in means:
@@ -175,7 +183,7 @@ class Average:
     def _taste_spread(self, name: str) -> Tensor:
         """The variance of p . q if this side's row were drawn from its prior."""
         side, other = self.sides[name], "item" if name == "user" else "user"
-        weight, factors = self.cold_start[other].weight, self.sides[other].factors[:, : side.rank]
+        weight, factors = self.weight[other], self.sides[other].factors[:, : side.rank]
         squares = summed(lambda rows: weight[rows] @ factors[rows].square(), factors).float()
         return (squares / side.prior.precision).sum()
 
@@ -184,7 +192,7 @@ class Average:
         scorer, weights = self.scorer, self.means["item.weights"]
         scales = self.chain.items.effects["bias"].prior.design.scales
         years, genres = len(scorer.year_bias), len(scorer.genre_bias)
-        by_year, by_genre = self.in_use
+        by_year, by_genre = self.rows["item"].in_use
         steps = features.year_steps(years, weights.device)[:-1]
         scorer.year_bias.copy_(steps @ weights[:years] * scales[0] * by_year)
         scorer.genre_bias.copy_(weights[years : years + genres] * scales[1] * by_genre)

@@ -10,8 +10,9 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from starcast.solvers.context import ContextChain
+from starcast.solvers.draws import Draws
 from starcast.solvers.gibbs.cutpoints import Cutpoints
-from starcast.solvers.gibbs.draws import Draws
 from starcast.solvers.gibbs.layout import Shard, Transposition
 from starcast.solvers.gibbs.side import Side
 
@@ -29,9 +30,17 @@ class Chain(nn.Module):
     precision: Tensor
 
     def __init__(
-        self, users: Side, items: Side, by_item: Transposition, observed: Tensor | Cutpoints
+        self,
+        users: Side,
+        items: Side,
+        by_item: Transposition,
+        observed: Tensor | Cutpoints,
+        context: ContextChain | None = None,
+        weight: Tensor | None = None,
     ) -> None:
         super().__init__()
+        self.context = context
+        self._weights = {} if weight is None else {users: weight, items: by_item(weight)}
         self.users, self.items, self.by_item = users, items, by_item
         self.cutpoints = observed if isinstance(observed, Cutpoints) else None
         self.latent = observed if isinstance(observed, Tensor) else None
@@ -44,7 +53,11 @@ class Chain(nn.Module):
                 part.update_priors(draws)
 
         size, errors = users.layout.size, self.precision.new_empty(len(users.layout.other))
-        users.layout.each(partial(self._update_users, errors, draws))
+        offset = self.context.offset() if self.context else None
+        users.layout.each(partial(self._update_users, errors, offset, draws))
+        if self.context:
+            weights = (self._weight(shard, users, items) for shard in users.layout.shards)
+            self.context.draw(errors, torch.cat([errors[:0], *weights]), draws)
         users.exchange(*([cutpoints.log_gaps] if cutpoints and cutpoints.personal else []))
 
         errors = self.by_item.route(errors)
@@ -60,13 +73,19 @@ class Chain(nn.Module):
 
     def _weight(self, shard: Shard, own: Side, other: Side) -> Tensor:
         weight = (own.precision[shard.rows] * self.precision).index_select(0, shard.row)
+        if self._weights:
+            weight *= self._weights[own][shard.ratings]
         return weight.mul_(other.precision.index_select(0, shard.groups.other))
 
-    def _update_users(self, errors: Tensor, draws: Draws, shard: Shard) -> None:
+    def _update_users(
+        self, errors: Tensor, offset: Tensor | None, draws: Draws, shard: Shard
+    ) -> None:
         users, items, draws = self.users, self.items, draws.apart(0, shard.rows.start)
         score = users.kernel.dots(shard.groups, users.factors[shard.rows], items.factors)
         for effect in (*users.effects.values(), *items.effects.values()):
             score += effect.by_user(shard)
+        if offset is not None:
+            score += offset[shard.ratings]
         weight = self._weight(shard, users, items)
         if self.cutpoints:
             error = self.cutpoints.draw_errors(shard, score, weight, draws)

@@ -6,7 +6,7 @@ from torch.nn.functional import pad
 
 from starcast.data.scale import MAX_INFERRED_LEVELS
 from starcast.models.linalg import cross
-from starcast.solvers.gibbs.draws import Draws, truncated_normal
+from starcast.solvers.draws import Draws, truncated_normal
 from starcast.solvers.gibbs.layout import Layout, Shard, narrowed
 
 FAR = 1e6  # stands for infinity at both ends of the scale

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from starcast.models.linalg import cross, summed
-from starcast.solvers.gibbs.draws import Draws
+from starcast.solvers.draws import Draws
 from starcast.solvers.gibbs.features import Design
 
 

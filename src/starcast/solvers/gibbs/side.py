@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from starcast.kernels.interface import Draw, GibbsKernel, factor_table
-from starcast.solvers.gibbs.draws import Draws
+from starcast.solvers.draws import Draws
 from starcast.solvers.gibbs.features import Design
 from starcast.solvers.gibbs.layout import Layout, Shard
 from starcast.solvers.gibbs.priors import LinearPrior, NoisePrior

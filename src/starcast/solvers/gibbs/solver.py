@@ -10,16 +10,16 @@ from starcast.errors import require
 from starcast.models.factorization import Factorization
 from starcast.models.heads import GaussianHead, Head, OrdinalHead
 from starcast.solvers.base import Problem, Solver
+from starcast.solvers.draws import Draws
 from starcast.solvers.gibbs.assembly import GibbsSettings, assemble
 from starcast.solvers.gibbs.average import Average
-from starcast.solvers.gibbs.draws import Draws
 
 
 class Gibbs(Solver):
     """During burn-in the model is the latest window alone; after it, the average of all since."""
 
     overfits = False
-    several_processes = True
+    several_processes = weighs = draws_contexts = True
     link = "probit"
     memory = (40, 64)
     remedy = "try another seed, or solver=sgd"
@@ -54,7 +54,7 @@ class Gibbs(Solver):
     @classmethod
     def inputs(cls, settings: dict[str, Any], scorer: set[str]) -> set[str]:
         timed = any(settings[key] for key in ("moods", "user_drift", "item_drift"))
-        features = scorer | {"user attributes"} if settings["side_features"] else set()
+        features = scorer if settings["side_features"] else set()
         return features | ({"times"} if timed else set())
 
     @torch.no_grad()
@@ -86,5 +86,13 @@ class Gibbs(Solver):
         return {"chain": self.chain.state_dict(), "means": self.average.means}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.chain.load_state_dict(state["chain"])
-        self.average.means = {k: v.to(self.problem.device) for k, v in state["means"].items()}
+        own, given = self.chain.state_dict(), dict(state["chain"])
+        for key in (key for key in given if key.endswith("shrinkage")):
+            # Format 1 lacks the blocks of an item's further columns, which come last.
+            given[key] = torch.cat([given[key].to(own[key]), own[key][len(given[key]) :]])
+        self.chain.load_state_dict(given)
+        means = self.average.means = {
+            k: v.to(self.problem.device) for k, v in state["means"].items()
+        }
+        if "item.weights" in means:
+            means["item.weights"] = means["item.weights"][: self.average.named]
