@@ -47,6 +47,15 @@ def films(root: Path, cold: bool, peers: str | None, text: bool) -> Iterator[lis
         "all columns": items,
         "all, and ten of noise": with_noise(items),
     }
+    if cold:
+        own = pd.read_csv(
+            root / "ml-1m/movies.dat",
+            sep="::",
+            engine="python",
+            encoding="latin1",
+            names=["item", "title", "genres"],
+        )
+        cases = {"MovieLens' own year and genres": own} | cases
     cases |= {"year, genres and plot": items[[*plain, "plot"]]} if cold else {}
     cases |= {
         f"{name}, MiniLM": cases[name]

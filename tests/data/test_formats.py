@@ -71,7 +71,7 @@ FORMS = {
     "r.xlsx data.sheet=2024": workbook,
     "r.npy": lambda f, p: np.save(p, f.to_numpy()),
     "r.mtx": lambda f, p: scipy.io.mmwrite(p, sparse(f)),
-    "r.csv data.layout=wide": lambda f, p: wide(f).to_csv(p),
+    "r.csv data.layout=wide": lambda f, p: wide(f).assign(**{"": None}).to_csv(p),
     "r.tsv data.layout=wide data.missing=[99]": lambda f, p: wide(f).fillna(99).to_csv(p, sep="\t"),
     "r.parquet data.layout=wide": lambda f, p: (
         wide(f).rename(columns=str).reset_index().to_parquet(p)

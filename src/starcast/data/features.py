@@ -148,7 +148,7 @@ def _encoded(
         feature = kind is not False and Feature.learned(
             name, cells, kind, LEAST[side], settings.text_model
         )
-        if feature and feature.values:
+        if feature and feature.values and len(set(cells[:-1])) > 1:
             schema.append(feature)
         elif name not in usual:
             unused.append(name)

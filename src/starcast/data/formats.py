@@ -37,7 +37,7 @@ def from_object(source: Any, name: str | None = None) -> Table:
 def _json(name: str, stream: Any) -> Table:
     """One record a line, or one list of them. Dumps of either kind are called .json."""
     text = stream.read().decode("utf_8_sig").strip()
-    text = text if text.startswith("[") else "[" + re.sub(r"\}(?=\s*\n)", "},", text) + "]"
+    text = text if text.startswith("[") else "[" + re.sub(r"\}(?=\s*[\r\n])", "},", text) + "]"
     records = json.loads(text)
     require(
         all(isinstance(own, dict) for own in records), f"{name} must hold one record for each row"

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
@@ -15,7 +16,7 @@ import pyarrow as pa
 
 from starcast.data.genres import listed_names
 from starcast.data.sentences import embedded
-from starcast.data.times import iso_seconds
+from starcast.data.times import date_seconds
 from starcast.data.values import MISSING, to_numbers
 from starcast.errors import StarcastError, require
 from starcast.limits import MAX_TEXT, MAX_VALUES, MAX_VECTOR
@@ -84,8 +85,9 @@ def kind_of(name: str, cells: Sequence[str]) -> str:
         return "category"
     if np.isnan(to_numbers(pa.array(some))).sum() <= len(some) // 200 + (len(some) > STEPS):
         return "number" if len(set(some)) > STEPS else "category"
-    if np.isnan(iso_seconds(some)).mean() < 0.1:
-        return "date"
+    with suppress(StarcastError):  # day first or month first: as a category it is not misread
+        if np.isnan(date_seconds(name, some)).mean() < 0.1:
+            return "date"
     vectors = [_vector(cell) for cell in some[:50]]
     if all(own and len(own) == len(vectors[0] or ()) for own in vectors) and "." in some[0]:
         return "vector"
@@ -207,7 +209,9 @@ class Feature:
 
     def _numbers(self, cells: Sequence[str]) -> np.ndarray:
         return (
-            iso_seconds(cells) if self.kind == "date" else to_numbers(pa.array(cells, pa.string()))
+            date_seconds(self.name, cells)
+            if self.kind == "date"
+            else to_numbers(pa.array(cells, pa.string()))
         )
 
     def _with_steps(self, cells: Sequence[str], steps: int) -> "Feature":
@@ -215,8 +219,7 @@ class Feature:
         value = value[~np.isnan(value)]
         require(
             len(value),
-            f"column {self.name!r} holds no {self.kind}s"
-            + ", written as 2024-01-31" * (self.kind == "date"),
+            f"column {self.name!r} holds no {self.kind}s",
         )
         edges = np.unique(np.quantile(value, np.arange(1, steps) / steps, method="higher"))
         edges = edges[edges > value.min()].tolist()

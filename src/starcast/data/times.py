@@ -24,6 +24,7 @@ FINER_UNIT = 1e11  # the year 5138
 STRAY = 20 * YEAR  # from the times of 98% of the rows
 NEARLY_ALL = 0.9
 SAMPLE = 2000
+_DATE = r"\d{4}[-/.]\d|(\d\d?|[A-Za-z]{3,9})[-/. ]+(\d\d?|[A-Za-z]{3,9})[-/., ]+\d{4}\b"
 _SPREADSHEET_1970 = 25_569
 _DIGITS = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
@@ -110,13 +111,15 @@ def _parse(text: pd.Series, **how: object) -> np.ndarray:
     return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
 
 
-def iso_seconds(cells: Sequence[str]) -> np.ndarray:
-    """NaN where a cell is not written as 2024-01-31."""
+def date_seconds(name: str, cells: Sequence[str]) -> np.ndarray:
+    """NaN where a cell is not a date with its year."""
     text = pd.Series(cells, dtype=object)
-    return _parse(text.where(text.str.match(r"\d{4}-\d")), format="ISO8601")
+    return _dates(name, text.where(text.str.match(_DATE)), f"data.features.{name}")
 
 
-def _dates(name: str, text: pd.Series) -> np.ndarray:
+def _dates(name: str, text: pd.Series, setting: str = "data.columns.time") -> np.ndarray:
+    if not text.count():
+        return np.full(len(text), np.nan)
     iso = _parse(text, format="ISO8601")
     if (~np.isnan(iso)).sum() * 2 >= text.count():
         return iso
@@ -127,7 +130,7 @@ def _dates(name: str, text: pd.Series) -> np.ndarray:
     require(
         differ.sum() <= 30 * telling,
         f"{name}: {text.iloc[differ.argmax()]!r} could be day first or month first; "
-        "write dates as 2024-01-31, or set data.columns.time=false",
+        f"write dates as 2024-01-31, or set {setting}=false",
     )
     return best
 

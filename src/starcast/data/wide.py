@@ -33,15 +33,20 @@ def melted(table: Table, missing: Sequence[float | str], levels: Sequence[str]) 
         table = replace(
             table, columns=[own[1:] for own in table.columns], header=header, first_line=line
         )
-    require(len(header) > 1, f"{table.name} has no column of ratings")
-    [(name, count)] = Counter(header[1:]).most_common(1)
-    require(
-        count == 1 and "" not in header[1:],
-        f"{table.name}: the first row must name each item once, but has {name!r} {count} times",
-    )
-    (codes, users), parts = table.text(0), []
-    for n, item in enumerate(header[1:], 1):
-        rows = np.flatnonzero(~np.isnan(read_ratings(table, n, missing, levels)))
+    key = find(header, "user") or 0
+    items = {n: name for n, name in enumerate(header) if n != key and (name or any(table.cells(n)))}
+    require(items, f"{table.name} has no column of ratings")
+    for name, count in Counter(items.values()).items():
+        problem = f"{name!r} {count} times" if name else "a column without a name"
+        require(
+            name and count == 1,
+            f"{table.name}: the first row must name each item once, but has {problem}",
+        )
+    (codes, users), parts = table.text(key), []
+    nameless = np.array([not user for user in users.to_pylist()], bool)[codes]
+    for n, item in items.items():
+        rows = np.flatnonzero(rated := ~np.isnan(read_ratings(table, n, missing, levels)))
+        table.refuse(rated & nameless, key, "is not a user id")
         cells, values = table.text(n)
         parts.append(
             (users.take(codes[rows]), pa.repeat(item, len(rows)), values.take(cells[rows]))
