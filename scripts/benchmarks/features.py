@@ -64,9 +64,11 @@ def films(root: Path, cold: bool, peers: str | None, text: bool) -> Iterator[lis
     }
     with scratch() as folder:
         words = [*files(folder, train, test), f"data.items={folder}/items.csv"]
-        for name, own in cases.items():
+        for name, own in (cases | {"all columns, experiment=fast": items}).items():
             own.to_csv(folder / "items.csv", index=False)
-            run = train_here(*words, *[MINI] * ("MiniLM" in name))
+            run = train_here(
+                *words, *[MINI] * ("MiniLM" in name), *name.split()[2:] * ("=" in name)
+            )
             yield [name, run["test/rmse"], f"{run['fit_seconds'] + run['watch_seconds']:.1f} s"]
         items.to_csv(folder / "items.csv", index=False)
         for peer in ("cmfrec", "myfm") if peers else ():

@@ -252,7 +252,7 @@ def test_fit_says_what_it_read_dropped_and_left_unused(ratings, items, caplog):
         "Dropped 50 earlier ratings",
         "left unused column 'director'",
         "joined on 'user', which has 50 of the 60 rated users",
-        "Left unused by this model and solver: times, user attributes",
+        "Left unused by this model and solver: times",
     ):
         assert told in caplog.text
 

@@ -58,6 +58,13 @@ else:
     )
     model = myfm.MyFMRegressor(rank=32)
     groups = [users, items, *(block.shape[1] for block in blocks)]
-    model.fit(None, train.rating, X_rel=given, group_shapes=groups, n_iter=60, n_kept_samples=50)
+    model.fit(
+        None,
+        train.rating.to_numpy(float),
+        X_rel=given,
+        group_shapes=groups,
+        n_iter=60,
+        n_kept_samples=50,
+    )
     seconds, predicted = time.perf_counter() - start, model.predict(None, X_rel=asked).clip(1, 5)
 print(seconds, np.sqrt(np.mean((predicted - test.rating) ** 2)))
