@@ -154,6 +154,11 @@ def test_items_and_users_that_arrive_later(items, capsys):
     ).empty
     red, blue = (wider.predict(items.assign(user=user)).prediction for user in "rb")
     assert (red - blue).abs().mean() > 0.6
+    mine = known[known.user == 1].drop(columns="user")
+    orders = model.fold_in(mine).with_items(items), model.with_items(items).fold_in(mine)
+    np.testing.assert_allclose(
+        *(own.predict(items.assign(user="new")).prediction for own in orders), atol=1e-4
+    )
     terms = model.explain(1, 1)
     assert "feature studio" in set(terms.terms.term) and terms.terms.rating.iloc[
         -1
@@ -170,7 +175,7 @@ def test_exports_and_own_scorers_get_the_features(items):
     )
     starcast.export("run", "tables", "parquet", items_only=True)
     table = pd.read_parquet("tables/features.parquet").set_index("value")
-    assert table.score["splendid"] > 0 > table.score["awful"] and set(table.side) == {"item"}
+    assert table.bias["splendid"] > 0 > table.bias["awful"] and set(table.side) == {"item"}
     assert not {"noise", "price"} & set(table.feature)
     run = train(*OWN, *WORDS, "model=content", "solver.epochs=1")
     data = starcast.load(run.folder, scorer="own_models.Content").model.scorer.data

@@ -36,7 +36,7 @@ def describe_rows(
 ) -> dict[str, Content]:
     """Fit the content model of each side to the rated rows, and write it into the others.
 
-    Its columns are the mean score, the factors and, for an item, its audience for each rating.
+    Its columns are the bias, the factors and, for an item, its audience for each rating.
     """
     found = {}
     for n, side in enumerate(SIDES if hasattr(model.scorer, "of_rows") else ()):
@@ -62,6 +62,8 @@ def describe_rows(
                 features, counts, [(level, level), (factors, taste)][: 1 + bool(taste.numel())]
             )
             if content:
+                for table in (content.intercept, content.slopes):  # from the mean score to the bias
+                    table[..., 0] -= table[..., 1 : 1 + len(mean)] @ mean
                 rows = np.flatnonzero(counts[:-1] == 0)
                 values = content([take(block, rows) for block in features.blocks], len(rows))
                 write_rows(model, exposure, catalogue, side, rows, values, content)
@@ -84,8 +86,8 @@ def write_rows(
 ) -> None:
     scorer: Any = model.scorer
     at, rank = torch.from_numpy(rows).to(model.device), scorer.rank
-    level, factors, audience = values.tensor_split([1, 1 + rank], 1)
-    bias = (level[:, 0] - factors @ _typical(model, catalogue, side)[0]).to(scorer.item_bias)
+    bias, factors, audience = values.tensor_split([1, 1 + rank], 1)
+    bias = bias[:, 0].to(scorer.item_bias)
     getattr(scorer, f"{side}_factors")[at] = factors.to(bias)
     if model.arguments["scorer"].get(f"{side}_bias", True):
         getattr(scorer, f"{side}_bias")[at] = bias - (

@@ -145,14 +145,14 @@ def _parameters(trained: Trained) -> dict[str, pa.Table]:
 
 
 def _features(trained: Trained) -> pa.Table:
-    """The content model: what each value adds to a new row's mean score, and to its factors."""
+    """The content model: what each value adds to a new row's bias, and to its factors."""
     parts, rank = [], trained.factors()[0].shape[1]
     for side, content in trained.content.items():
         rows = [("", "", ""), *((f.name, f.kind, v) for f in content.schema for v in f.values)]
         columns = dict(zip(("feature", "kind", "value"), zip(*rows, strict=True), strict=True))
         slopes = torch.cat([content.intercept[None], content.slopes]).T.numpy()
         numbers = dict(
-            zip(["score", *(f"factor_{n + 1}" for n in range(rank))], slopes, strict=False)
+            zip(["bias", *(f"factor_{n + 1}" for n in range(rank))], slopes, strict=False)
         )
         parts.append(pa.table({"side": [side] * len(rows)} | columns | numbers))
     return pa.concat_tables(parts)

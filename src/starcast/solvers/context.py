@@ -14,6 +14,7 @@ from starcast.models.context import pair_key
 from starcast.models.heads import Score
 from starcast.models.model import Batch
 from starcast.solvers.base import Problem
+from starcast.solvers.calibration import Calibration
 from starcast.solvers.draws import Draws
 
 REPEATED = 0.05  # the share of the ratings that must repeat a pair, for pairs to have effects
@@ -118,7 +119,8 @@ def fit_beforehand(problem: Problem) -> None:
     chain, biases = ContextChain(problem, train), [_Term(problem, own.long()) for own in train[:2]]
     unit = head.unit() ** 2
     error = head.derivatives(Score(torch.zeros_like(train.rating)), train.rating, None)[0] * unit
-    given = torch.ones_like(error) if train.weight is None else train.weight
+    given = torch.ones_like(error) if train.weight is None else train.weight.clone()
+    given[problem.dataset.own_rows(Calibration(problem).aside)] = 0  # they will tell the noise
     means: dict[str, Tensor] = {}
     for number in range(PASSES):
         squares = world.total((given * error**2).sum(0, keepdim=True))
