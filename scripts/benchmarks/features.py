@@ -29,7 +29,7 @@ def with_noise(items: pd.DataFrame) -> pd.DataFrame:
     kinds: tuple[Any, ...] = (
         rng.random,
         lambda n: rng.integers(0, 20, n),
-        lambda n: [f"x{v}" for v in rng.integers(0, 1000, n)],
+        lambda n: [f"x{v}" for v in rng.integers(0, 1000, int(n))],
     )
     return items.assign(**{f"noise{n}": kinds[n % 3](size) for n in range(10)})
 
