@@ -29,6 +29,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=STEPS)
     task = parser.parse_args().task
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # what is imported must be compiled only once
     if not BIN.exists():
         venv.create(BIN.parent, with_pip=True)
     print("Installing into .venv; the first time takes a few minutes.", flush=True)
