@@ -5,6 +5,7 @@ defaults:
   - head: auto
   - solver: autograd      # unless the model chooses another, as the factorization does
   - model: factorization
+  - exposure: low_rank
   - optimizer: null
   - scheduler: null
   - trainer: default
@@ -20,7 +21,11 @@ resume: false    # continue from out/checkpoints/last.ckpt, if there is one
 ckpt_path: null  # continue from this checkpoint, in a new folder
 folds: null      # cross-validate on so many folds, then fit on all of them
 refit: null      # train+val or all: fit again on more rows at the end
+list_users: null # whose lists are scored, at most; null follows the number of items, and 0 is none
 tags: []
+
+sweep:
+  objective: val/rmse  # any val/ metric; it also chooses the epoch that a run keeps
 
 optimizer: {}  # for solver=autograd, in place of solver.optimizer
 scheduler: {}  # likewise, in place of the linear decay

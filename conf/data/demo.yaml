@@ -25,7 +25,7 @@ sheet: null      # of a workbook: a name, or {ratings: NAME, items: NAME}; null 
 partial_tables: false  # accept an item or user table whose ids mostly match no rating
 delimiter: null
 encoding: null
-columns:         # a name, or a number from 1; time may be false
+columns:         # a name, or a number from 1; time may be false, and rating for clicks
   user: null
   item: null
   rating: null

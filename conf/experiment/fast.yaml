@@ -6,6 +6,10 @@ defaults:
 
 data:
   val_fraction: ${if_null:${sweep.trial},0,0.1}  # only a sweep needs validation rows
+list_users: 0
+exposure:
+  rank: 64
+  iterations: 3
 model:
   rank: 48
 solver:

@@ -1,6 +1,5 @@
 # Every combination of the values given on the command line: -m model.rank=16,32,64
 method: grid
-objective: val/rmse  # any val/ metric; it also chooses the epoch that a run keeps
 space: {}            # setting: values, as on the command line, which adds to and replaces these
 final: []            # overrides for the winner's refit, such as more epochs
 trials: null         # the next four are for method tpe

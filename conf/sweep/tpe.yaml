@@ -36,6 +36,10 @@ sweep:
     neighbours:
       newton:
         model.shrinkage: tag(log, interval(10, 1000))
+    sequence:
+      sequence:
+        model.dropout: interval(0.05, 0.5)
+        solver.lr: tag(log, interval(0.002, 0.015))
     other:
       solver.lr: tag(log, interval(0.001, 0.05))
 

@@ -24,6 +24,11 @@ FOLDERS = {
     "latest-small": "ml-latest-small",
     "tweetings": "movietweetings-100k",
 }
+TABLES = {
+    "tweetings": ("movietweetings-100k/ratings.dat", "movietweetings-100k/movies.dat"),
+    "1m-timed": ("ml-1m-timed/ratings.csv", "ml-1m/movies.dat"),
+    "ciao": ("ciao/ratings.csv", "ciao/items.csv"),
+}
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -65,11 +70,12 @@ def fixed_split(folder: Path) -> list[str]:
 
 
 def data_overrides(root: Path, name: str) -> list[str]:
+    if name in TABLES:
+        ratings, items = TABLES[name]
+        return ["data=file", f"data.path={root / ratings}", f"data.items={root / items}"]
     folder = root / FOLDERS[name]
     if name in ("1m", "10m"):
         return fixed_split(folder)
-    if name == "tweetings":
-        return ["data=file", f"data.path={folder}/ratings.dat", f"data.items={folder}/movies.dat"]
     return [f"data={FOLDERS[name]}", f"data.path={folder}"]
 
 

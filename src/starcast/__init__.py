@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from starcast.evaluation.metrics import Forecast
     from starcast.inference.description import Factory
     from starcast.models.contracts import DataDescription
+    from starcast.models.exposure import Exposure
     from starcast.models.heads import GaussianHead, Head, OrdinalHead, Score
     from starcast.predictor import Predictor
     from starcast.solvers.base import Solver
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "DataDescription",
+    "Exposure",
     "Forecast",
     "GaussianHead",
     "Head",
@@ -48,6 +50,7 @@ __all__ = [
 ]
 _HOMES = {
     "DataDescription": "models.contracts",
+    "Exposure": "models.exposure",
     "Forecast": "evaluation.metrics",
     "Solver": "solvers.base",
     **dict.fromkeys(("GaussianHead", "Head", "OrdinalHead", "Score"), "models.heads"),

@@ -69,6 +69,8 @@ def main(command: str, words: Sequence[str]) -> Any:
         hydra = Hydra(command, config_loader(flags.config_path, flags.config_dir))
         name = flags.config_name or command
         flags.overrides = prepared(flags.overrides, hydra.config_loader)
+        clicks = command != ROOT and "data.columns.rating=false" in flags.overrides
+        require(not clicks, f"starcast {command} needs ratings")
         if flags.help or flags.hydra_help:
             return (hydra.app_help if flags.help else hydra.hydra_help)(name, parser, flags)
         if flags.cfg:

@@ -47,6 +47,12 @@ def built_in(group: str) -> dict[str, str]:
     return targets
 
 
+def defaults(group: str, name: str) -> dict[str, Any]:
+    """The settings of a built-in choice whose YAML file stands alone."""
+    content = yaml.safe_load((files("starcast.conf") / group / f"{name}.yaml").read_bytes())
+    return {key: value for key, value in content.items() if key not in ("name", TARGET)}
+
+
 def owner(target: Callable[..., Any]) -> Any:
     """The class behind a target, which may be one of its class methods."""
     return getattr(target, "__self__", target)

@@ -17,7 +17,7 @@ from starcast.data.values import index_of
 from starcast.devices import enough_memory
 from starcast.errors import require
 from starcast.evaluation.full import evaluate
-from starcast.evaluation.lists import list_metrics
+from starcast.evaluation.lists import list_report
 from starcast.files import require_free
 from starcast.folders import MODEL_FILES, is_model, require_unclaimed
 from starcast.inference import recommending, sources, store
@@ -26,7 +26,7 @@ from starcast.inference.explaining import Explanation, explain
 from starcast.inference.folding import Folding
 from starcast.inference.naming import one_item
 from starcast.inference.newcomers import read_new_ratings
-from starcast.inference.ranking import Exclusion
+from starcast.inference.ranking import fitted_items
 from starcast.inference.sources import Id, Ids
 from starcast.inference.trained import Trained
 from starcast.messages import printable
@@ -74,6 +74,7 @@ class Predictor:
         level. Ratings in words also get the nearest `level`. Its `attrs` count the rows with
         `unknown_users` and with `unknown_items`.
         """
+        self._require_rated("predict")
         if items is not None:
             return self.with_items(items).predict(pairs, probabilities, users=users)
         if users is not None:
@@ -127,6 +128,8 @@ class Predictor:
         """
         require(n >= 1, f"n must be at least 1, not {n}")
         require(by in ("watch", "rating"), f"by must be watch or rating, not {by!r}")
+        if by == "rating":
+            self._require_rated("list by")
         catalogue = self.trained.catalogue
         ids = catalogue.ids[0] if users is None else sources.read_users(users, catalogue)
         require(len(catalogue.users) or users is not None, _NO_USERS)
@@ -187,6 +190,7 @@ class Predictor:
         self, user: Id, item: Id, context: Mapping[str, object] | None = None
     ) -> Explanation:
         """One prediction as its bias terms and its taste term, with its distribution."""
+        self._require_rated("explain")
         index = index_of(sources.read_users(user), self.trained.catalogue.ids[0])
         self._require_own(index)
         if not self.trained.catalogue.row_counts[0][index[0]]:
@@ -207,7 +211,7 @@ class Predictor:
         raw.require_on(scale, "")
         self._require_own(rows.user)
         everyone = np.arange(len(catalogue.users))
-        fitted = [Exclusion(trained.history.fitted, everyone)] if trained.history else []
+        fitted = fitted_items(trained)
         if exclude is not None:
             fitted.append(sources.read_exclusions(exclude, catalogue, catalogue.ids[0]))
         if trained.history and trained.history.keys is not None:
@@ -225,7 +229,7 @@ class Predictor:
                     metrics |= evaluate(self.model, catalogue, part, name).metrics
         if seen.any():
             log.warning(f"The model was fitted on {seen.sum():,} of these rows: see fitted/")
-        return metrics | (list_metrics(trained, rows[~seen], fitted) if fitted else {})
+        return metrics | (list_report(trained, rows[~seen], fitted, "test") if fitted else {})
 
     def _require_held_out(self, rows: Ratings, name: str) -> None:
         """Without histories, a file that holds the training rows still shows in its counts."""
@@ -253,6 +257,9 @@ class Predictor:
 
     def _item(self, name: Id) -> int:
         return one_item(sources.read_users(name)[0].as_py(), self.trained.catalogue)
+
+    def _require_rated(self, verb: str) -> None:
+        require(self.model.head.scale.rated, f"a model of clicks has no ratings to {verb}")
 
     def _require_own(self, user: np.ndarray) -> None:
         ids = self.trained.catalogue.ids[0]

@@ -18,7 +18,7 @@ from helpers import FILES, ended, forked, planted, train
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TUTORIAL = ROOT / "docs/tutorial.md"
-OTHER_SOLVER = re.compile(r"solver=|model=|sweep=|experiment=|from=")
+OTHER_SOLVER = re.compile(r"solver=|model=|sweep=|experiment=|from=|rating=false")
 NEEDS_HARDWARE = re.compile(r"devices=4|slurm|gpu|torchrun")
 
 
@@ -47,6 +47,7 @@ def workplace(tmp_path_factory):
             device=["tv", "phone"] * (len(ratings) // 2) + ["tv"] * (len(ratings) % 2),
             companion=ratings.item % 3,
         )
+        tables["clicks"] = ratings[["user", "item"]]
         films = {"Name": items.title[:3], "Letterboxd URI": "", "Rating": 4.5}
         for name, table in (tables | {"letterboxd_ratings": pd.DataFrame(films)}).items():
             table.to_csv(f"{name}.csv", index=False)
@@ -103,6 +104,7 @@ def test_shell(prepared, page, lines):
         words += ["model.rank=10", "solver.lr=0.6"] * ("sweep=classic" in words)
         words += ["hydra.launcher.n_jobs=1"] * ("hydra/launcher=joblib" in words)
         words += ["solver.sweeps=30"] * (words[1] == "train" and not OTHER_SOLVER.search(line))
+        words += ["solver.epochs=1", "solver.sweeps=4"] * ("model=sequence" in words)
         words += ["k=[2,4]", "folds=2"] * ("study" in words)
         for word in words if words[1] == "train" and "resume=true" not in words else ():
             if word.startswith("out=") and Path(word[4:], "config.yaml").exists():

@@ -35,8 +35,7 @@ def test_evaluate_follows_the_definitions_and_equals_metrics_json(capsys):
     run = train(*FILES, *SHORT["sgd"], "data.test_path=test.csv")
     main(["evaluate", str(run.folder), "test.csv", "-o", "scores.json", "--device", "cpu"])
     scores = json.loads(Path("scores.json").read_text())
-    pointwise = {key: value for key, value in scores.items() if "@" not in key}
-    assert pointwise == {k: v for k, v in run.metrics.items() if k.startswith("test/")}
+    assert scores == {k: v for k, v in run.metrics.items() if k.startswith(("test/", "popular/"))}
     assert f"{scores['test/unknown/rps']:.4f}" in capsys.readouterr().out
 
     model = starcast.load(run.folder, "cpu")

@@ -15,11 +15,12 @@ from starcast.models.model import Batch
 
 ROOT = Path(__file__).parents[2]
 DEVICE = "gpu" if CARD.type == "cuda" else "cpu"
+APART = ("custom", "clicks", "sequence")  # the last two need other data, and have their own tests
 
 
 def choices(group):
     files = [*ROOT.glob(f"conf/{group}/*.yaml"), *ROOT.glob(f"tests/own/{group}/*.yaml")]
-    return sorted(f"{group}={file.stem}" for file in files if file.stem != "custom")
+    return sorted(f"{group}={file.stem}" for file in files if file.stem not in APART)
 
 
 OWN_CODE = {

@@ -64,7 +64,12 @@ def test_the_pretend_card_keeps_cudas_rules(card):
         ("sgd", "head=huber metrics=own"),
         ("autograd", "head.link=probit scheduler=cosine callbacks=model_checkpoint"),
         ("autograd", "model=content trainer.precision=bf16-mixed trainer.gradient_clip_val=1"),
-        *((None, f"model={name} trainer.max_epochs=1") for name in parts.built_in("model")),
+        *(
+            (None, f"model={name} trainer.max_epochs=1")
+            for name in parts.built_in("model")
+            if name != "sequence"
+        ),
+        ("gibbs", "model=sequence solver.epochs=1 trainer.precision=bf16-mixed"),
     ],
 )
 def test_every_solver_scorer_and_head_fits_as_on_the_cpu(card, solver, words, monkeypatch):

@@ -133,7 +133,10 @@ def test_a_run_never_overwrites_another():
         ("+model.depth=3", "model.depth"),
         ("model.rank=many", "model.rank: Value 'many'"),
         ("model.rank=-1", "model.rank must be 0 to"),
-        ("solver=adam", "no solver=adam; choose from autograd, custom, gibbs, newton, sgd"),
+        (
+            "solver=adam",
+            "no solver=adam; choose from autograd, custom, gibbs, newton, none, sequence, sgd",
+        ),
         ("solver.l2_user=0.1", "setting of solver=autograd and solver=sgd"),
         ("solver=sgd solver.lr=0", "solver.lr must be at least"),
         ("solver=sgd solver.epochs=2.5", "solver.epochs: Value '2.5'"),

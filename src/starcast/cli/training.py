@@ -37,7 +37,8 @@ def _report(run: "Run") -> None:
         if described[role] == "custom"
     ]
     print(f"  starcast recommend {folder}{''.join(own)} --user ID")
-    print(f"  starcast predict {folder}{''.join(own)} PAIRS.csv -o predictions.csv")
+    if described["head"] != "clicks":
+        print(f"  starcast predict {folder}{''.join(own)} PAIRS.csv -o predictions.csv")
     if run.synthetic:
         print("Those ratings were synthetic. For real ones:")
         print("  starcast train data=ml-100k\n  starcast train data=file data.path=RATINGS.csv")

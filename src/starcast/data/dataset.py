@@ -2,9 +2,10 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -45,6 +46,7 @@ class Dataset:
     notes: tuple[str, ...] = ()
     world: World = World()
     contexts: Sequence[Feature] = ()
+    derived: dict[str, Any] = field(default_factory=dict, init=False)  # what its fits can share
 
     def __post_init__(self) -> None:
         if self.world.size > 1:  # now, since later only the first process may ask

@@ -1,6 +1,7 @@
 """Who rated what, without the ratings."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -41,6 +42,12 @@ class Csr:
         """These consecutive rows, without a copy of their members."""
         starts = self.starts[rows.start : rows.stop + 1]
         return Csr(starts - starts[0], self.members[starts[0] : starts[-1]])
+
+    def pieces(self, size: int) -> list[slice]:
+        """Runs of whole rows, with about so many members each."""
+        cuts = np.unique(np.searchsorted(self.starts, np.arange(size, len(self.members), size)))
+        edges = [0, *cuts[cuts < len(self.starts) - 1], len(self.starts) - 1]
+        return [slice(*own) for own in pairwise(edges)]
 
     def owners(self) -> np.ndarray:
         """The row of each member."""

@@ -17,7 +17,7 @@ from starcast.data.parts import RESCALE, Parts, rated_rows
 from starcast.data.ratings import Ratings
 from starcast.data.reading import File, Source, parts_of, table_of
 from starcast.data.rows import RawRows
-from starcast.data.scale import stated_scale
+from starcast.data.scale import CLICKS, stated_scale
 from starcast.data.schema import Feature
 from starcast.data.settings import DataSettings
 from starcast.data.table import Table
@@ -55,7 +55,7 @@ def _table(role: str, source: Source | File | Table, settings: DataSettings) -> 
     rated, wide = role in ("ratings", "test"), settings.layout == "wide"
     if isinstance(source, Table):
         return source
-    shape = (3 - wide, settings.delimiter) if rated else (2, None)
+    shape = (3 - (wide or settings.clicks), settings.delimiter) if rated else (2, None)
     source = labelled(source) if rated and wide else source
     return table_of(source, *shape, settings.encoding, settings.sheet.get(role))
 
@@ -69,12 +69,7 @@ def _read_parts(sources: Sources, settings: DataSettings, world: World) -> Parts
         files = [file for file in files if file.resolve() not in taken]
     tables = [_table("ratings", file, settings) for file in files[world.share(len(files))]]
     name = source if isinstance(source, str | File) or not tables else tables[0].name
-    return Parts(
-        str(getattr(source, "name", "") if isinstance(name, Table) else name),
-        tables,
-        settings,
-        world,
-    )
+    return Parts(str(name), tables, settings, world)
 
 
 def build_dataset(
@@ -98,7 +93,8 @@ def build_dataset(
         require(
             sources.get(role) is not None, f"data.sheet names a sheet for {role}, which has no file"
         )
-    scale = stated_scale(settings.scale) if settings.scale else parts.inferred_scale()
+    stated = stated_scale(settings.scale) if settings.scale else None
+    scale = CLICKS if settings.clicks else stated or parts.inferred_scale()
     (user_ids, user_table), (item_ids, item_table) = (
         _vocabulary(
             parts, raw_test if index_test_ids else None, role, tables.get(f"{role}s"), settings

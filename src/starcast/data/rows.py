@@ -37,7 +37,9 @@ class RawRows:
         context: Sequence[Choice] = (),
     ) -> None:
         """A `context` that is None is a column that the table lacks."""
-        required, chosen = ("user", "item", "rating")[: 2 + rated], dict(chosen or {})
+        chosen = dict(chosen or {})
+        weighed, rated = rated, rated and chosen.get("rating") is not False  # else they are clicks
+        required = ("user", "item", "rating")[: 2 + rated]
         roles_of_context = [f"context {n + 1}" for n in range(len(context))]
         chosen |= zip(roles_of_context, context, strict=True)
         if not chosen.get("item") and find(table.header or [], "item") is None:
@@ -49,13 +51,13 @@ class RawRows:
         places = [self.columns.pop(role, None) for role in roles_of_context]
         self.context = [None if n is None else table.text(n) for n in places]
         self.context_columns = [n for n in places if n is not None]
-        self.rating, self.weight = np.zeros(len(table), np.float32), None
+        self.rating, self.weight = np.ones(len(table), np.float32), None
         self.levels = list(levels)
         if rated:
             roles.require_fitting(table, self.columns, self.guessed)
             self.levels = self.levels or levels_of(table, self.columns["rating"])
             self.rating = read_ratings(table, self.columns["rating"], missing, self.levels)
-        if rated and "weight" in self.columns:  # a weight of 0 leaves the row seen, but not rated
+        if weighed and "weight" in self.columns:  # a weight of 0 leaves the row seen, but not rated
             codes, values = table.text(self.columns["weight"])
             self.weight = gather(to_numbers(values).astype(np.float32), codes)
             bad = ~((self.weight >= 0) & np.isfinite(self.weight)) & ~np.isnan(self.rating)

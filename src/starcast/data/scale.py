@@ -26,6 +26,11 @@ class Scale:
     levels: int = 0
 
     @property
+    def rated(self) -> bool:
+        """False for clicks, which all count as 1."""
+        return self.low < self.high
+
+    @property
     def step(self) -> float:
         return (self.high - self.low) / (self.levels - 1)
 
@@ -41,6 +46,8 @@ class Scale:
         return self.low + self.step * -(-3 * (self.levels - 1) // 4)
 
     def __str__(self) -> str:
+        if not self.rated:
+            return "none (clicks)"
         steps = f"in steps of {self.step:g}" if self.levels else "(continuous)"
         return f"{self.low:g} to {self.high:g} {steps}"
 
@@ -61,6 +68,9 @@ class Scale:
             return (ratings >= np.float32(self.low)) & (ratings <= np.float32(self.high))
         position = (ratings - self.low) / self.step
         return np.abs(position - position.round().clip(0, self.levels - 1)) <= _TOLERANCE
+
+
+CLICKS = Scale(1, 1)
 
 
 def stated_scale(setting: Sequence[float], name: str = "data.scale") -> Scale:

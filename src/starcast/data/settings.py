@@ -2,6 +2,7 @@
 
 import codecs
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +81,16 @@ class DataSettings:
             self.delimiter in (None, "::") or len(str(self.delimiter).encode()) == 1,
             f"data.delimiter must be one character, 'tab' or '::', not {self.delimiter!r}",
         )
+
+        for key in ("scale", "missing", "levels", "context", "columns.weight") * self.clicks:
+            require(
+                not attrgetter(key)(self),
+                f"data.{key} needs ratings, but data.columns.rating=false",
+            )
+
+    @property
+    def clicks(self) -> bool:
+        return self.columns.rating is False
 
     def kind(self, column: str) -> Any:
         """What `features` says of a column: a kind, False, or None."""

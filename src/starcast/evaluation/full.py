@@ -14,14 +14,15 @@ from starcast.data.ratings import Ratings
 from starcast.errors import require
 from starcast.evaluation.concordance import concordant_fraction
 from starcast.evaluation.errors import rmse
+from starcast.evaluation.lists import LIST_METRICS
 from starcast.evaluation.metrics import CHEAP, Forecast, Metric, measure
 from starcast.models.heads import Head, Score
 from starcast.models.model import Batch, RatingModel
 from starcast.threads import workers
 
 BINS = 10
-NAMES = (*CHEAP, "rps", "ece", "fcp", "rmse_no_time")
-HIGHER_IS_BETTER = ("fcp",)
+NAMES = (*CHEAP, "rps", "ece", "fcp", "rmse_no_time", *LIST_METRICS)
+HIGHER_IS_BETTER = ("fcp", *LIST_METRICS)
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def evaluate(
         forecast = Forecast.of(model, Batch.of(ratings, model.device))
         whole = _evaluate(forecast, catalogue, ratings, prefix, more)
         metrics = whole.metrics
-        if ratings.time is not None:
+        if ratings.time is not None and model.head.scale.rated:
             timeless = (
                 Forecast.of(model, forecast.batch._replace(time=None))
                 if model.uses_time
@@ -66,10 +67,18 @@ def evaluate(
 
 
 def with_objective(
-    objective: str, model: RatingModel, dataset: Dataset, metrics: Mapping[str, Metric]
+    objective: str,
+    model: RatingModel,
+    dataset: Dataset,
+    metrics: Mapping[str, Metric],
+    known: Mapping[str, float],
 ) -> dict[str, float]:
-    """These `metrics` of the validation rows, and the objective even if it takes longer."""
+    """These `metrics` of the validation rows, and the objective even if it takes longer.
+
+    Those that are already `known` are added.
+    """
     found = measure(Forecast.of(model, Batch.of(dataset.val, model.device)), "val", metrics)
+    found |= known
     if objective not in found:
         every = evaluate(model, dataset.catalogue, dataset.val, "val", metrics).metrics
         require(objective in every, f"sweep.objective: these ratings have no {objective}")

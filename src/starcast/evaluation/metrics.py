@@ -60,6 +60,7 @@ CHEAP = ERRORS | {"nll": nll}  # log loss takes longer than the other two togeth
 def measure(
     forecast: Forecast, prefix: str, metrics: Mapping[str, Metric] = CHEAP
 ) -> dict[str, float]:
+    metrics = metrics if forecast.head.scale.rated else {}
     return {f"{prefix}/{name}": float(_apply(own, forecast)) for name, own in metrics.items()}
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +21,7 @@ from starcast.inference.content import SIDES, write_rows
 from starcast.inference.trained import Trained
 from starcast.messages import printable
 from starcast.models.contracts import DataDescription
+from starcast.models.factorization import Factorization
 from starcast.models.model import altered, with_rows
 
 log = logging.getLogger("starcast")
@@ -27,11 +29,8 @@ log = logging.getLogger("starcast")
 
 def with_arrivals(trained: Trained, side: str, source: Source, text_model: str | None) -> Trained:
     """A copy that also has the rows of this table whose ids are new. They follow the known ones."""
-    scorer, catalogue, n = (
-        trained.factorization(f"adding {side}s"),
-        trained.catalogue,
-        SIDES.index(side),
-    )
+    trained.factorization(f"adding {side}s")
+    catalogue, n = trained.catalogue, SIDES.index(side)
     require(
         side in trained.content,
         f"this model has learned nothing from a table of {side}s; train with data.{side}s",
@@ -66,7 +65,7 @@ def with_arrivals(trained: Trained, side: str, source: Source, text_model: str |
     old = len(catalogue.ids[n])
     rows = torch.arange(old + len(ids) + 1, device=trained.device).clamp(max=old)
     model = with_rows(side, trained.model, rows)
-    model.scorer = scorer = scorer.of_rows(side, rows)
+    scorer = cast(Factorization, model.scorer)
     exposure, new = with_rows(side, trained.exposure, rows), np.arange(old, old + len(ids))
     columns: list[object] = [ids, np.zeros(len(ids), int)]
     if n:

@@ -50,7 +50,7 @@ def origin(model: RatingModel, dataset: Dataset) -> dict[str, Any]:
 
 def write_context(folder: Path, dataset: Dataset) -> None:
     """Titles and histories, which are too large to repeat in every checkpoint."""
-    history = History.of(dataset)
+    history = dataset.derived.get("history") or History.of(dataset)
     if dataset.world.rank:
         return
     with replacing(folder / ITEMS) as items, replacing(folder / HISTORY) as draft:

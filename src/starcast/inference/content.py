@@ -8,8 +8,9 @@ from torch import Tensor
 
 from starcast.data.catalogue import Catalogue
 from starcast.data.schema import take
-from starcast.models.content import MOST_ROWS, Content
+from starcast.models.content import EMPHASIS, MOST_ROWS, Content
 from starcast.models.exposure import Exposure
+from starcast.models.factorization import Factorization
 from starcast.models.model import RatingModel, altered
 from starcast.threads import workers
 
@@ -39,7 +40,7 @@ def describe_rows(
     Its columns are the bias, the factors and, for an item, its audience for each rating.
     """
     found = {}
-    for n, side in enumerate(SIDES if hasattr(model.scorer, "of_rows") else ()):
+    for n, side in enumerate(SIDES if isinstance(model.scorer, Factorization) else ()):
         features = catalogue.features[n].only(model.arguments.get("features", {}).get(side, ()))
         if not features.schema:
             continue
@@ -64,6 +65,11 @@ def describe_rows(
             if content:
                 for table in (content.intercept, content.slopes):  # from the mean score to the bias
                     table[..., 0] -= table[..., 1 : 1 + len(mean)] @ mean
+                if (
+                    side == "user" and plain.uncertainty
+                ):  # centred on the newcomer that Gibbs fitted
+                    own, weight = torch.column_stack([bias, factors]), torch.tensor(counts).float()
+                    content.intercept += own[-1] - weight**EMPHASIS @ own / (weight**EMPHASIS).sum()
                 rows = np.flatnonzero(counts[:-1] == 0)
                 values = content([take(block, rows) for block in features.blocks], len(rows))
                 write_rows(model, exposure, catalogue, side, rows, values, content)

@@ -21,6 +21,7 @@ from starcast.inference.privacy import without_history, without_users
 from starcast.inference.store import load_model, save_model
 from starcast.inference.trained import Trained
 from starcast.messages import silenced
+from starcast.models.factorization import Factorization
 from starcast.models.model import Batch, RatingModel
 
 log = logging.getLogger("starcast")
@@ -53,7 +54,8 @@ def export(
     with replacing(folder) as draft:
         draft.mkdir()
         if form == "onnx":
-            _write_onnx(trained.timeless.without_pairs(), draft / "model.onnx")
+            shown = trained if with_history else without_history(trained)
+            _write_onnx(shown.timeless.without_pairs(), draft / "model.onnx")
         tables = _parameters(trained) if form == "parquet" else _id_tables(trained)
         if trained.model.context:
             tables["contexts"] = _contexts(trained)
@@ -116,6 +118,7 @@ def _id_tables(trained: Trained) -> dict[str, pa.Table]:
 
 def _parameters(trained: Trained) -> dict[str, pa.Table]:
     scorer, catalogue = trained.factorization("Parquet"), trained.catalogue
+    require(type(scorer) is Factorization, "Parquet needs model=factorization")
     plain, tables, head = scorer.timeless(), _id_tables(trained), trained.model.head
     for side in ("user", "item"):
         columns = {"bias": getattr(plain, f"{side}_bias")}

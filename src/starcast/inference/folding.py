@@ -22,6 +22,7 @@ from starcast.models.exposure import Exposure
 from starcast.models.factorization import Factorization
 from starcast.models.heads import Head, Score
 from starcast.models.model import Batch, RatingModel, altered, with_rows
+from starcast.models.sequence import Sequence
 from starcast.models.time_terms import WindowBias
 
 PRIOR_USERS = 20_000  # at most so many teach the prior
@@ -92,9 +93,13 @@ class Folding:
         counts = torch.from_numpy(rated.counts + unlisted).to(trained.device)
         batch = Batch.of(ratings, trained.device)
         model = self._of_users(torch.from_numpy(old).to(trained.device), batch)
-        if batch.size:
+        if isinstance(model.scorer, Sequence):  # the factorization is fitted without it
+            model.scorer.user_shift.zero_()
+        if batch.size and model.head.scale.rated:
             past = _Past(fitted, kept, kept / before.clip(min=1))
             self._fit(model, batch, _features(watched, counts) @ self.slopes, given, past)
+        if isinstance(model.scorer, Sequence):
+            model.scorer.take_in(batch)
         users = pa.table({"id": new.ids, "ratings": counts[:-1].cpu().numpy()})
         return Trained(
             model,
@@ -109,7 +114,7 @@ class Folding:
     def _of_users(self, rows: Tensor, batch: Batch) -> RatingModel:
         """The model of these rows, with window biases of zero for this batch."""
         model = with_rows("user", self.trained.model, rows).without_pairs()
-        model.scorer = scorer = self.scorer.of_rows("user", rows)
+        scorer = cast(Factorization, model.scorer)
         scorer.window_biases = nn.ModuleList()
         for bias in self.scorer.window_biases:
             assert isinstance(bias, WindowBias)

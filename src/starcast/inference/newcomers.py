@@ -46,20 +46,25 @@ def read_new_ratings(
     source: Source, catalogue: Catalogue, own: Scale, stated: Sequence[float] | None, timed: bool
 ) -> NewRatings:
     """Ratings by item or by title, moved from the `stated` or recognised scale to the model's."""
-    table, ids = table_of(member_of(source, "ratings.csv") or source, 2), pa.array([NEW_USER])
+    table, ids = (
+        table_of(member_of(source, "ratings.csv") or source, 1 + own.rated),
+        pa.array([NEW_USER]),
+    )
     if not len(table):
         return NewRatings(ids, False, Ratings.empty(), Csr.empty(2), [])
-    table, at = _columns(table, catalogue)
+    table, at = _columns(table, catalogue, own.rated)
     items = named_items(table, at.get("item"), catalogue)
     sites = (_SITES.get(plain(name)) for name in table.header or [])
     scale = stated_scale(stated, "the scale") if stated else next(filter(None, sites), own)
-    rating = _ratings(
-        table, at["rating"], scale, Dialect() if stated or scale != own else catalogue.dialect
-    )
+    require(own.rated or not stated, "this model was trained on clicks, and has no scale")
+    dialect = Dialect() if stated or scale != own else catalogue.dialect
+    rating = np.ones(len(table), np.float32)
+    if own.rated:
+        rating = own.moved_from(scale, _ratings(table, at["rating"], scale, dialect))
 
     filled = pc.not_equal(items.label, "").to_numpy(zero_copy_only=False)
     column = at.get("item", find(table.header or [], "title") or 0)
-    table.refuse(~filled & ~np.isnan(rating), column, "names no item")
+    table.refuse(~filled & ~np.isnan(rating) & own.rated, column, "names no item")
     user = np.zeros(len(table), np.int32)
     if named := "user" in at and filled.any():
         codes, names = table.text(at["user"])
@@ -69,7 +74,7 @@ def read_new_ratings(
 
     known = items.item < len(catalogue.items)
     time = read_times(table, at["time"]) if timed and "time" in at else None
-    rows = Ratings(user, items.item, own.moved_from(scale, rating), time)[known]
+    rows = Ratings(user, items.item, rating, time)[known]
     unrated = rows[np.isnan(rows.rating)]
     seen = Csr.of(unrated.user, unrated.item, len(ids) + 1)
     if watched := member_of(source, "watched.csv"):
@@ -79,12 +84,14 @@ def read_new_ratings(
     return NewRatings(ids, bool(named), ratings, seen, items.unmatched(catalogue, table.name))
 
 
-def _columns(table: Table, catalogue: Catalogue) -> tuple[Table, dict[str, int]]:
+def _columns(table: Table, catalogue: Catalogue, rated: bool) -> tuple[Table, dict[str, int]]:
     """The table with a header, and its columns of user, item, rating and time."""
     chosen = catalogue.dialect.choices(table.header, width := len(table.columns))
     if table.header is None:
-        if not chosen and (names := _usual_header(table)):
-            return _columns(replace(table, header=names + [""] * (width - len(names))), catalogue)
+        if not chosen and (names := _usual_header(table, rated)):
+            return _columns(
+                replace(table, header=names + [""] * (width - len(names))), catalogue, rated
+            )
         at, guessed = locate(table.name, None, width, ("user", "item", "rating"), chosen)
         require_fitting(table, at, guessed)
         return table, at
@@ -94,14 +101,16 @@ def _columns(table: Table, catalogue: Catalogue) -> tuple[Table, dict[str, int]]
     found["item"] = item_column(table, catalogue)
     at = {role: column for role, column in found.items() if column is not None}
     require(
-        "rating" in at and ("item" in at or find(table.header, "title") is not None),
+        ("rating" in at or not rated) and ("item" in at or find(table.header, "title") is not None),
         f"{table.name} needs the columns item and rating, or title, year and rating, "
         f"not {table.header}",
     )
     return table, at
 
 
-def _usual_header(table: Table) -> list[str] | None:
+def _usual_header(table: Table, rated: bool) -> list[str] | None:
+    if not rated:
+        return ["user", "item"][-len(table.columns) :]
     if len(table.columns) == 2:
         return ["item", "rating"]
     first, second = (to_numbers(pa.array(table.cells(column))) for column in (0, 1))

@@ -32,7 +32,6 @@ def without_users(trained: Trained) -> Trained:
     trained.factorization("--items-only")
     trained, last = without_history(trained), torch.tensor([-1])
     model = with_rows("user", trained.model, last)
-    model.scorer = trained.factorization("").of_rows("user", last)
     catalogue = replace(trained.catalogue, users=trained.catalogue.users.slice(0, 0), attributes=())
     content = {side: own for side, own in trained.content.items() if side != "user"}
     exposure = with_rows("user", trained.exposure, last)

@@ -16,7 +16,7 @@ from torch.nn.functional import pad
 from starcast.data.history import Csr
 from starcast.devices import enough_memory
 from starcast.inference.trained import Trained
-from starcast.models.contracts import IsBilinear
+from starcast.models.contracts import Anticipates, IsBilinear
 from starcast.models.heads import Score
 from starcast.models.model import Batch
 from starcast.threads import parallel_map, spans, workers
@@ -35,6 +35,12 @@ class Exclusion(NamedTuple):
     own: bool = True
 
 
+def fitted_items(trained: Trained) -> list[Exclusion]:
+    """For all the model's users, if it has histories."""
+    everyone = np.arange(len(trained.catalogue.users))
+    return [Exclusion(trained.history.fitted, everyone)] if trained.history else []
+
+
 class Top(NamedTuple):
     """[users, n] each. Where a user has too few items left, the last ones are -1."""
 
@@ -50,6 +56,9 @@ class Order:
         self.model, exposure = trained.timeless, trained.exposure
         self.users, self.items = exposure.user_factors[:, :0], exposure.item_factors[:, :0]
         self.offset = exposure.item_factors.new_zeros(len(self.items))
+
+    def fill(self, keys: Tensor, user: Tensor, factors: Tensor, offset: Tensor) -> None:
+        torch.addmm(offset, factors, self.items.T, out=keys)
 
     def value(self, key: Tensor, user: Tensor, score: Score) -> Tensor:
         """What the list is sorted by."""
@@ -84,6 +93,12 @@ class ByExposure(Order):
     def __init__(self, trained: Trained) -> None:
         super().__init__(trained)
         self.users, self.items = trained.exposure.user_factors, trained.exposure.item_factors
+
+    def fill(self, keys: Tensor, user: Tensor, factors: Tensor, offset: Tensor) -> None:
+        if isinstance(scorer := self.model.scorer, Anticipates):
+            torch.add(scorer.exposure(user, factors @ self.items.T), offset, out=keys)
+        else:
+            super().fill(keys, user, factors, offset)
 
     def value(self, key: Tensor, user: Tensor, score: Score) -> Tensor:
         return key.clamp(min=LEAST_EXPOSURE) * self.model.head.liking(score, user)
@@ -142,7 +157,7 @@ def top(
         own = torch.as_tensor(user[part].astype(np.int64), device=device)
         keys = offset.new_empty(len(own), width)
         keys[:, rows:] = -math.inf
-        torch.addmm(offset, factors[part], order.items.T, out=keys[:, :rows])
+        order.fill(keys[:, :rows], own, factors[part], offset)
         for lists, list_rows, _ in excluded:
             seen = lists[list_rows[part]]
             cells = seen.owners().astype(np.int64) * width + seen.members

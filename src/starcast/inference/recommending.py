@@ -33,6 +33,8 @@ def recommend(
         "p_high": best.liking[real],
         "title": items["title"],
     }
+    if not trained.model.head.scale.rated:
+        del table["prediction"], table["p_high"]
     result = pa.table(table).to_pandas(use_threads=False)
     result.attrs = {"unknown_users": int(np.count_nonzero(catalogue.row_counts[0][user] == 0))}
     return result

@@ -83,8 +83,9 @@ def read_pairs(
     source: Source, catalogue: Catalogue, scale: Scale, rated: bool, timed: bool
 ) -> tuple[RawRows, Ratings]:
     """A file has to hold a known id; a DataFrame may be a single cold pair."""
-    table, dialect = table_of(source, 2 + rated), catalogue.dialect
+    table, dialect = table_of(source, 2 + (rated and scale.rated)), catalogue.dialect
     chosen = dialect.choices(table.header, len(table.columns))
+    chosen |= {} if scale.rated else {"rating": False}
     context = RawRows.context_among(table, catalogue.contexts, dialect.width)
     raw = RawRows(table, rated, timed, chosen, dialect.missing, dialect.levels, context)
     if lacking := [own.name for own, at in zip(catalogue.contexts, context, strict=True) if not at]:

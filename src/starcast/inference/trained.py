@@ -1,6 +1,8 @@
 """Everything that a saved model consists of."""
 
-from collections.abc import Mapping
+import copy
+import logging
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, cast
@@ -9,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from starcast import parts
 from starcast.data import contexts
 from starcast.data.catalogue import Catalogue
 from starcast.data.history import Csr, History
@@ -18,10 +21,44 @@ from starcast.errors import require
 from starcast.inference.content import describe_rows
 from starcast.models.content import Content
 from starcast.models.contracts import Bilinear, HasFactors, HasTimeTerms, IsBilinear
-from starcast.models.exposure import Exposure
+from starcast.models.exposure import Exposure, popularity
 from starcast.models.factorization import Factorization
 from starcast.models.model import Batch, RatingModel, altered
 from starcast.threads import workers
+
+log = logging.getLogger("starcast")
+
+FORMAT_1_EXPOSURE = {
+    "name": "low_rank",
+    "rank": 64,
+    "shrinkage": 25.0,
+    "damping": 0.25,
+    "leverage": 0.0,
+    "iterations": 3,
+    "popularity": 1.0,
+}
+
+
+def fit_exposure(
+    fitter: Callable[..., Exposure], catalogue: Catalogue, history: History | None
+) -> Exposure:
+    """On the CPU. Without a history there is only popularity."""
+    counts = [torch.from_numpy(own) for own in catalogue.row_counts]
+    if not history:
+        return popularity(*counts)
+    with workers(torch.device("cpu")):
+        exposure = fitter(history.fitted.part(slice(0, len(counts[0]))), *counts)
+    require(isinstance(exposure, Exposure), "an exposure model must return a starcast.Exposure")
+    return exposure
+
+
+def _named(model: RatingModel) -> Callable[..., Exposure]:
+    """A stored name never imports the user's code."""
+    stated = dict(model.arguments.get("exposure", FORMAT_1_EXPOSURE))
+    if (name := stated.pop("name")) not in parts.built_in("exposure"):
+        log.warning(f"Fitting the default exposure model in the place of {name}")
+        name, stated = "low_rank", parts.defaults("exposure", "low_rank")
+    return parts.locate(parts.built_in("exposure")[name])(**stated)
 
 
 class UserPrior(NamedTuple):
@@ -48,12 +85,15 @@ class Trained:
 
     @classmethod
     def finish(
-        cls, model: RatingModel, catalogue: Catalogue, history: History | None, device: torch.device
+        cls,
+        model: RatingModel,
+        catalogue: Catalogue,
+        history: History | None,
+        device: torch.device,
+        exposure: Exposure | None = None,
     ) -> "Trained":
-        """Add the exposure and content models to a fitted model. They are fitted on the CPU."""
-        with workers(torch.device("cpu")):
-            counts = map(torch.from_numpy, catalogue.row_counts)
-            exposure = Exposure.fit(history.fitted if history else None, *counts)
+        """Add the content model to a fitted model, and the exposure model that it names."""
+        exposure = copy.deepcopy(exposure) or fit_exposure(_named(model), catalogue, history)
         model = model.to(device).eval().requires_grad_(False)
         content = describe_rows(model, catalogue, exposure)
         return cls(model, exposure.to(device), catalogue, history, device, None, content)
@@ -123,7 +163,7 @@ class Trained:
 
     @property
     def folds_in(self) -> bool:
-        return hasattr(self.model.scorer, "of_rows")
+        return isinstance(self.model.scorer, Factorization)
 
     def predict(self, ratings: Ratings, probabilities: bool = False) -> list[np.ndarray]:
         """Predictions, and on request probabilities."""

@@ -200,3 +200,9 @@ class Regularized(Protocol):
     def regularizer(
         self, costs: tuple[Costs, Costs], counts: tuple[Tensor, Tensor]
     ) -> Regularizer: ...
+
+
+@runtime_checkable
+class Anticipates(Protocol):
+    def exposure(self, user: Tensor, usual: Tensor) -> Tensor:
+        """[users, item rows], none negative: it takes the place of the exposure model's `usual`."""

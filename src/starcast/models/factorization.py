@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +14,7 @@ from starcast.errors import require
 from starcast.limits import MAX_RANK, MAX_TABLE, require_memory
 from starcast.models.contracts import Bilinear, Costs, DataDescription
 from starcast.models.heads import Score
-from starcast.models.model import altered, with_rows
+from starcast.models.model import altered
 from starcast.models.penalty import FactorPenalty
 from starcast.models.time_terms import Drift, WindowBias
 
@@ -91,7 +92,7 @@ class Factorization(nn.Module):
     Uncertainty and time terms are optional, and added by the solver that estimates them.
     """
 
-    Settings = FactorizationSettings
+    Settings: type = FactorizationSettings
     item_year: Tensor
     item_genres: Tensor
 
@@ -119,12 +120,12 @@ class Factorization(nn.Module):
         self.window_biases = nn.ModuleList()
 
     @classmethod
-    def of(cls, data: DataDescription, rank: int, **switches: bool) -> "Factorization":
+    def of(cls, data: DataDescription, rank: int, **switches: Any) -> Self:
         biases = [name for name in BIASES if switches.get(name, True)]
         return cls(data.users, rank, data.item_year, len(data.years), data.item_genres, biases)
 
     @classmethod
-    def shaped_like(cls, state: Mapping[str, Tensor], **_: object) -> "Factorization":
+    def shaped_like(cls, state: Mapping[str, Tensor], **_: Any) -> Self:
         """A scorer that can load this `state_dict`, with whichever optional parts it holds."""
         (users, rank), items = state["user_factors"].shape, len(state["item_factors"])
         scorer = cls(users, rank, state["item_year"], len(state["year_bias"]), state["item_genres"])
@@ -146,8 +147,7 @@ class Factorization(nn.Module):
         return bool(self.drifts or self.window_biases)
 
     @torch.no_grad()
-    def without_times(self) -> "Factorization":
-        """The same scores for pairs without a time, and no trace of when anyone rated."""
+    def _without_time_terms(self) -> Self:
         plain = altered(self, drifts=nn.ModuleDict(), window_biases=nn.ModuleList())
         biases: dict[str, Tensor] = {"user": self.user_bias, "item": self.item_bias}
         for side, drift in self.drifts.items():
@@ -161,22 +161,18 @@ class Factorization(nn.Module):
             plain.uncertainty = altered(self.uncertainty, user_variance=posterior)
         return plain
 
+    def without_times(self) -> Self:
+        """The same scores for pairs without a time, and no trace of when anyone rated."""
+        return self._without_time_terms()
+
     @torch.no_grad()
-    def timeless(self) -> "Factorization":
+    def timeless(self) -> Self:
         """Like `without_times`, from factors and two biases alone."""
-        plain = self.without_times()
+        plain = self._without_time_terms()
         plain.item_bias = nn.Parameter(plain.item_bias + self.content_bias(), False)
         plain.year_bias = plain.genre_bias = nn.Parameter(self.year_bias[:0], False)
         plain.item_year, plain.item_genres = self.item_year * 0, self.item_genres[:, :0]
         return plain
-
-    def of_rows(self, side: str, rows: Tensor) -> "Factorization":
-        """The scorer of these rows of the users, or of the items, in this order."""
-        own = with_rows(side, self, rows)
-        if side in self.drifts:
-            tables = {name: table[rows] for name, table in self.drifts[side].named_buffers()}
-            own.drifts[side] = altered(self.drifts[side], **tables)
-        return own
 
     def factors(self) -> tuple[Tensor, Tensor]:
         return self.user_factors, self.item_factors
@@ -234,7 +230,7 @@ class Factorization(nn.Module):
             return Score(score)
 
         variance = self.uncertainty(user, item)
-        if time is None and self.uses_time:
+        if time is None and (self.drifts or self.window_biases):
             time = torch.full_like(score, math.nan, dtype=torch.float64)
         for side, drift in self.drifts.items():
             score = score + drift(user if side == "user" else item, time)

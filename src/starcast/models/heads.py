@@ -331,6 +331,30 @@ class GaussianHead(Head):
         return -self.loss(score, rating) / deviation**2 - normalizer.log()
 
 
+class ClickHead(Head):
+    """For data without ratings, where every item is liked as much as any other."""
+
+    def __init__(self, scale: Scale) -> None:
+        super().__init__(scale, "probit")
+        require(not scale.rated, "head=clicks is for data.columns.rating=false")
+
+    def start(self, rating: Tensor) -> None:
+        """There is nothing to learn."""
+
+    def cutpoints(self, user: Tensor | None = None) -> Tensor:
+        return self.noise.new_zeros(0)
+
+    def loss(self, score: Score, rating: Tensor) -> Tensor:
+        return torch.zeros_like(score.mean)
+
+    def predict(self, score: Score, user: Tensor | None = None) -> Tensor:
+        return torch.ones_like(score.mean)
+
+    liking = predict
+
+
 def head_for(scale: Scale, link: str | None = None) -> Head:
     """Ordinal on a discrete scale, and Gaussian on a continuous one, which has no link."""
+    if not scale.rated:
+        return ClickHead(scale)
     return OrdinalHead(scale, link) if scale.levels or link else GaussianHead(scale)

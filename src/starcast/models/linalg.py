@@ -10,6 +10,7 @@ from starcast.threads import parallel_map, spans
 
 ROWS, CUDA_ROWS = 2048, 1 << 18
 POWER_ITERATIONS = 3
+MAX_VALUES = 1 << 26  # users and items times directions: 268 MB
 
 
 def row_spans(matrix: Tensor) -> list[slice]:
@@ -62,14 +63,19 @@ class Directions(NamedTuple):
 
 
 def leading_directions(
-    rows: Incidence, columns: Incidence, size: int, seed: int
+    rows: Incidence,
+    columns: Incidence,
+    size: int,
+    seed: int,
+    iterations: int = POWER_ITERATIONS,
+    damping: float = 0.25,
 ) -> Iterator[Directions]:
-    """Subspace iteration on D^-1/4 R D^-1/4, with D the counts: rows and columns in turn."""
+    """Subspace iteration on D^-d R D^-d, with D the counts and d the damping: each side in turn."""
     start = torch.randn(len(columns.counts), size, generator=torch.Generator().manual_seed(seed))
     basis = start.to(rows.counts.device)
-    for own, other in [(rows, columns), (columns, rows)] * POWER_ITERATIONS:
-        basis *= other.counts[:, None] ** -0.25
-        scaled = own.times(basis).mul_(own.counts[:, None] ** -0.25)
+    for own, other in [(rows, columns), (columns, rows)] * iterations:
+        basis *= other.counts[:, None] ** -damping
+        scaled = own.times(basis).mul_(own.counts[:, None] ** -damping)
         strength, rotation = torch.linalg.eigh(cross(scaled, scaled))
         strength, rotation = strength.flip(0).clamp(min=0), rotation.flip(1)
         root = (strength + 1e-6 * strength[0]).sqrt()

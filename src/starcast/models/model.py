@@ -36,6 +36,9 @@ class Batch(NamedTuple):
 
         return cls(*vars(ratings).values()).apply(move)
 
+    def ratings(self) -> Ratings:
+        return Ratings(*(None if own is None else own.cpu().numpy() for own in self))  # type: ignore[arg-type]
+
     @property
     def size(self) -> int:
         return len(self.user)
@@ -131,15 +134,18 @@ def altered(module: Module, **parts: Tensor | nn.Module) -> Module:
     return twin
 
 
-def tables_of(side: str, module: nn.Module, rows: Tensor) -> dict[str, Tensor]:
-    """These rows of a module's own tensors that have one for each "user", or each "item"."""
+def _tables_of(prefix: str, module: nn.Module, rows: Tensor) -> dict[str, Tensor]:
+    """These rows of a module's own tensors that have names with this prefix."""
     own = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
-    return {name: table[rows] for name, table in own if name.startswith(f"{side}_")}
+    return {name: table[rows] for name, table in own if name.startswith(prefix)}
 
 
-def with_rows(side: str, module: Module, rows: Tensor) -> Module:
-    """A built-in module with only these rows of one side, in this order, also in its parts."""
-    own = altered(module, **tables_of(side, module, rows))
+def with_rows(side: str, module: Module, rows: Tensor, whole: bool = False) -> Module:
+    """A built-in module with only these rows of "user" or "item", in this order, also in its parts.
+
+    A side's tables are those whose name starts with it, and all those of a part named after it.
+    """
+    own = altered(module, **_tables_of("" if whole else f"{side}_", module, rows))
     for name, part in module.named_children():
-        own.add_module(name, with_rows(side, part, rows))
+        own.add_module(name, with_rows(side, part, rows, name == side))
     return own

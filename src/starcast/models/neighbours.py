@@ -88,6 +88,7 @@ class Neighbours(nn.Module):
     attributes: Tensor
     content: Tensor
     options: Tensor  # k_users, k_items, centred, shrinkage, the middle level
+    solver = "newton"
     uses_time = False
     holds_ratings = True  # so it is only exported with its history, and never as a graph
     takes_whole_batches = True  # work is shared between the pairs of a user, and of an item

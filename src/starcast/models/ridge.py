@@ -15,11 +15,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
-from starcast.data.schema import Block, Sparse
+from starcast.data.schema import Block, Sparse, take
+from starcast.models.linalg import MAX_VALUES, POWER_ITERATIONS
 from starcast.threads import parallel_map
 
 Function = Callable[[Tensor], Tensor]
 FOLDS = 4
+DIRECTIONS = 24  # that a block is condensed to
 # For each round of learning: the standard errors by which a block must help, or be dropped.
 GATES = (-math.inf, -math.inf, 0.0, 0.5, 1.5)
 TOLERANCE, MOST_STEPS = 0.03, 40
@@ -135,3 +137,18 @@ class Ridge:
         slopes = [t * product(own, a) for t, own in zip(theta, self.turned, strict=True)]
         fitted = sum(product(*own) for own in zip(self.blocks, slopes, strict=True))
         return Solution((self.weight * (targets - fitted)).mean(0), slopes)
+
+
+def condensed(blocks: Sequence[Block], rows: np.ndarray) -> list[Tensor]:
+    """These rows of each block of side features, centred, along its leading directions."""
+    size, found = min(DIRECTIONS, MAX_VALUES // max(len(rows) * len(blocks), 1), len(rows)), []
+    for block in (take(own, rows) for own in blocks if size):
+        turned = block.transposed() if isinstance(block, Sparse) else block.T
+        basis = torch.eye(width(block)) if width(block) <= size else None
+        if basis is None:
+            basis = torch.randn(width(block), size, generator=torch.Generator().manual_seed(0))
+            for _ in range(POWER_ITERATIONS):
+                own = product(block, basis)
+                basis = torch.linalg.qr(product(turned, own - own.mean(0))).Q
+        found.append((own := product(block, basis)) - own.mean(0))
+    return found

@@ -1,6 +1,7 @@
 """What the Lightning module asks of a solver."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +31,8 @@ class Problem:
     seed: int
     unseen: Batch | None = None
     last_epoch: int | None = None
+    earlier: RatingModel | None = None  # fitted on most of these ratings, to start from
+    judge: Callable[[], float] | None = None  # the NDCG of the model's lists on the unseen rows
 
     @property
     def device(self) -> torch.device:
@@ -90,6 +93,8 @@ class Solver(ABC):
     burn_in_epochs = 0
     overfits = True  # so the best epoch is kept, not the last
     several_processes = False
+    starts_warm = False  # whether it goes on from `problem.earlier`, in fewer epochs
+    judges_lists = False  # whether it calls `problem.judge`
     weighs = False  # whether it honours `train.weight`
     draws_contexts = False  # else their effects are fitted before it starts
     link: str | None = None  # of an ordinal head, unless head.link is set
@@ -112,7 +117,7 @@ class Solver(ABC):
     @staticmethod
     def other_for(scorer: Any) -> str:
         """Advice for a class of scorer that a solver has to refuse."""
-        return f"use solver={'newton' if getattr(scorer, 'takes_whole_batches', 0) else 'autograd'}"
+        return f"use solver={getattr(scorer, 'solver', 'autograd')}"
 
     @classmethod
     def lasting(cls, settings: dict[str, Any], epochs: int) -> dict[str, int]:
@@ -130,6 +135,13 @@ class Solver(ABC):
     @abstractmethod
     def step(self, epoch: int, index: int) -> Tensor | None:
         """Return a loss for `optimizer()` to minimize, or update the parameters directly."""
+
+    def run(self) -> None:
+        """Every step of a fused solver, where it is a part of another one."""
+        for epoch in range(self.epochs):
+            for index in range(self.steps_per_epoch):
+                self.step(epoch, index)
+            self.end_epoch(epoch)
 
     def ratings_per_epoch(self) -> int:
         return self.problem.size

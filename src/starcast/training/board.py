@@ -67,7 +67,9 @@ def log_summary(
     loggers: Iterable[Logger], settings: Settings, metrics: Mapping[str, float]
 ) -> None:
     """The settings and the final metrics: one row of TensorBoard's HParams table."""
-    known = settings.identity() | ({"tags": ", ".join(settings.tags)} if settings.tags else {})
+    exposure = {"name": settings.exposure.name} | settings.exposure.arguments
+    known = {f"exposure.{key}": value for key, value in exposure.items()}
+    known |= settings.identity() | ({"tags": ", ".join(settings.tags)} if settings.tags else {})
     shown = {k: v if isinstance(v, int | float) else str(v) for k, v in known.items()}
     final = {f"final/{name.replace('/', '_')}": value for name, value in metrics.items()}
     for logger in loggers:
@@ -90,6 +92,8 @@ def log_figures(
     prefix: str,
     step: int,
 ) -> None:
+    if not scale.rated:
+        return
     counts = catalogue.counts(evaluation.ratings)
     drawn = {
         "confusion": figures.confusion(evaluation, scale),

@@ -1,5 +1,6 @@
 """From settings to a model and its solver."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -14,7 +15,7 @@ from starcast.inference.description import GROUPS, OwnParts
 from starcast.limits import release_memory
 from starcast.models.context import ContextEffects
 from starcast.models.contracts import DataDescription
-from starcast.models.heads import Head
+from starcast.models.heads import ClickHead, Head
 from starcast.models.model import Batch, RatingModel
 from starcast.solvers.base import Problem, Solver
 from starcast.solvers.context import fit_beforehand
@@ -53,6 +54,7 @@ def build_model(settings: Settings, dataset: Dataset) -> RatingModel:
         ],
     }
     arguments = {"scorer": part.arguments, "head": settings.head.arguments, "features": features}
+    arguments["exposure"] = {"name": settings.exposure.name} | settings.exposure.arguments
     model = RatingModel(scorer, head, arguments)
     if dataset.contexts:
         model.context = ContextEffects.blank(
@@ -78,6 +80,8 @@ def build_solver(
     world: World | None = None,
     validating: bool = True,
     last_epoch: int | None = None,
+    earlier: RatingModel | None = None,
+    ndcg: Callable[[RatingModel], float] | None = None,
 ) -> Solver:
     """Move the training ratings to the device, and set a new model and its solver up there."""
     dataset = dataset.share(world or dataset.world)
@@ -86,7 +90,8 @@ def build_solver(
         total = dataset.world.total(train.weight.double().sum(0, keepdim=True))
         train = train._replace(weight=train.weight / (total / dataset.train_size).float())
     unseen = Batch.of(dataset.val, device) if validating else None
-    problem = Problem(model, dataset, train, settings.seed, unseen, last_epoch)
+    judge = partial(ndcg, model) if ndcg else None
+    problem = Problem(model, dataset, train, settings.seed, unseen, last_epoch, earlier, judge)
     rating = dataset.world.at_first(train.rating)
     if not dataset.world.rank:
         model.head.start(rating)
@@ -119,7 +124,11 @@ def check_compatible(settings: Settings, dataset: Dataset, device: torch.device)
         scorer.settings.require_feasible(
             dataset, solver.kind.memory if device.type == "cpu" else (0, 0)
         )
-    solver.kind.require(solver.arguments, scorer.kind, build_head(settings, dataset), device)
+    head = build_head(settings, dataset)
+    require(dataset.scale.rated or isinstance(head, ClickHead), "clicks need head=auto")
+    solver.kind.require(solver.arguments, scorer.kind, head, device)
+    own = getattr(scorer.kind, "solver", solver.name)
+    require(own == solver.name, f"model={scorer.name} needs solver={own}")
 
 
 def _inputs(settings: Settings) -> set[str]:

@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
+from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,7 @@ from starcast.parts import TARGET
 from starcast.training.schema import INCIDENTAL
 
 PACKAGE, ROOT = "starcast.conf", "train"
-GROUPS = ("data", "model", "head", "solver", "trainer")
+GROUPS = ("data", "model", "head", "solver", "exposure", "trainer")
 _PATH = re.compile(
     r"(out|ckpt_path|data\.(?:path|test_path|items|users))=(?!null$|['\"$])(.+)", re.DOTALL
 )
@@ -100,6 +101,8 @@ def prepared(words: Sequence[str], loader: ConfigLoader) -> list[str]:
                 *overrides,
             ]
 
+    if chosen.get("data.columns.rating", "").lower() == "false" and _leaves_open(words):
+        overrides = ["experiment=clicks", *overrides]
     if chosen.get("sweep") == "tpe":  # its solver and head are meant for the factorization
         others = [word for word in overrides if not word.startswith("sweep=")]
         own = loader.compute_defaults_list(ROOT, others, RunMode.MULTIRUN).overrides.known_choices
@@ -118,6 +121,12 @@ def prepared(words: Sequence[str], loader: ConfigLoader) -> list[str]:
     swept += ("solver.",) * ("model." in swept)
     deferred = [w for w in overrides if w.startswith(swept) and not re.search(r"[,(]", w)]
     return [w.replace("=", "=choice(", 1) + ")" if w in deferred else w for w in overrides]
+
+
+def _leaves_open(words: Sequence[str]) -> bool:
+    """Whether the command leaves it open what is trained."""
+    named = {"model", "solver", "experiment", "from"}
+    return not named & {word.partition("=")[0].lstrip("+") for word in words}
 
 
 def _respelled(word: str) -> str:
@@ -164,7 +173,8 @@ def _saved(path: Path, chosen: set[str], model: str | None) -> list[str]:
     """
     try:
         saved, overrides = yaml.safe_load(path.read_bytes()), []
-        kept = {key: saved[key] for key in ("seed", "folds", "refit", *GROUPS[:-1])}
+        saved = {"exposure": {"name": "low_rank"}, "list_users": None} | saved  # as in format 1
+        kept = {key: saved[key] for key in ("seed", "folds", "refit", "list_users", *GROUPS[:-1])}
         kept |= {
             key: saved.get(key, {})
             for key in ("optimizer", "scheduler", "callbacks", "metrics", "tags", "sweep")
@@ -216,12 +226,19 @@ def explained(root: str = ROOT) -> Iterator[None]:
         raise StarcastError(_unknown_key(key[1], root) if key else str(error).strip()) from error
 
 
-def _unknown_key(key: str, root: str) -> str:
+@cache
+def _owners() -> dict[str, list[str]]:
+    """The choices that have each setting."""
     owners: dict[str, list[str]] = {}
     for group in GROUPS:
         for option in config_loader().get_group_options(group, ObjectType.CONFIG):
             for name in compose([choice := f"{group}={option}"])[group]:
                 owners.setdefault(f"{group}.{name}", []).append(choice)
+    return owners
+
+
+def _unknown_key(key: str, root: str) -> str:
+    owners = _owners()
     if key in owners and root != ROOT:
         return f"{key} does not apply to starcast {root}"
     if key in owners:

@@ -10,7 +10,6 @@ from omegaconf import DictConfig
 
 from starcast import parts
 from starcast.data.dataset import Dataset
-from starcast.data.history import History
 from starcast.data.loading import build_dataset
 from starcast.data.reading import Source
 from starcast.devices import enough_memory
@@ -22,6 +21,7 @@ from starcast.threads import torch_threads
 from starcast.training.building import check_compatible, unused_inputs
 from starcast.training.config import compose, spelled
 from starcast.training.fit import Place, require_usable
+from starcast.training.lists import Lists
 from starcast.training.observers import Logs
 from starcast.training.settings import Settings, check
 from starcast.training.sizing import sized
@@ -79,7 +79,7 @@ def fit_tables(
     settings = check(config := configure(chosen), own)
     # Nothing else keeps such a scorer from overfitting.
     unchecked = not (settings.solver.kind.fused() or hasattr(settings.model.kind, "regularizer"))
-    if unchecked and "data.val_fraction" not in chosen:
+    if (unchecked or settings.solver.kind.judges_lists) and "data.val_fraction" not in chosen:
         settings = check(config := configure(_EARLY_STOPPING | chosen), own)
     dataset = build_dataset(sources, settings.data)
     log.info(printable("\n".join([dataset.summary(), *unused_inputs(settings, dataset)])))
@@ -93,8 +93,6 @@ def fit_dataset(settings: Settings, dataset: Dataset) -> Trained:
         torch_threads(settings.trainer.threads or torch.get_num_threads()),
         enough_memory(settings.economy),
     ):
-        outcome = fit_stages(
-            settings, dataset, Place.on(device, World()), Logs(Path()), files=False
-        )
-        data = outcome.data
-        return Trained.finish(outcome.fitted.model, data.catalogue, History.of(data), device)
+        place = Place.on(device, World())
+        outcome = fit_stages(settings, dataset, place, Logs(Path()), files=False)
+        return Lists(settings, outcome.data, place.stopwatch).finished(outcome.fitted.model)

@@ -19,7 +19,6 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from starcast.data.dataset import Dataset
 from starcast.errors import StarcastError, require
-from starcast.inference.content import describe_rows
 from starcast.limits import release_memory
 from starcast.messages import silenced
 from starcast.models.model import RatingModel
@@ -78,6 +77,7 @@ class Plan:
     epochs: int | None = None  # stops the schedule early
     keep_best: bool = True  # else validation rows only draw curves
     final_is_best: bool = False
+    earlier: RatingModel | None = None  # to start from
     watch: Callable[[dict[str, float], int, int], None] | None = (
         None  # after so many of so many epochs
     )
@@ -105,7 +105,13 @@ def fit(settings: Settings, dataset: Dataset, place: Place, plan: Plan = Plan())
             )
             curves = bool(plan.loggers or callbacks or settings.solver.arguments.get("scheduler"))
             module = SolverModule(
-                settings, place.stopwatch, plan.keep_best, plan.epochs, curves, bool(callbacks)
+                settings,
+                place.stopwatch,
+                plan.keep_best,
+                plan.epochs,
+                curves,
+                bool(callbacks),
+                plan.earlier,
             )
             keeper = Checkpoints(plan.checkpoints, module, plan.final_is_best)
             callbacks += [keeper] * plan.keep_best + _callbacks(module, plan)
@@ -121,9 +127,6 @@ def fit(settings: Settings, dataset: Dataset, place: Place, plan: Plan = Plan())
     del solver
     release_memory(dataset.train_size)
     model = module.model.float() if module.model.head.noise.dtype == torch.float64 else module.model
-    if len(dataset.val) and any(dataset.catalogue.unknown(dataset.val).values()):
-        with timing("validation"):
-            describe_rows(model, dataset.catalogue)
     return Fitted(model.eval(), kept, kernels)
 
 

@@ -19,6 +19,7 @@ from starcast.models.model import Batch, RatingModel
 from starcast.solvers.base import Solver
 from starcast.threads import workers
 from starcast.training.building import build_solver
+from starcast.training.lists import Lists
 from starcast.training.resuming import require_resumable
 from starcast.training.settings import Settings
 from starcast.training.stopwatch import Stopwatch
@@ -51,11 +52,13 @@ class SolverModule(LightningModule):
         last_epoch: int | None = None,
         curves: bool = True,
         watched: bool = True,
+        earlier: RatingModel | None = None,
     ) -> None:
         super().__init__()
         self.settings, self.stopwatch, self.curves = settings, stopwatch, curves
         self._validating, self._last_epoch, self._watched = validating, last_epoch, watched
         self.automatic_optimization = not settings.solver.kind.fused()
+        self._start_from = {"model": earlier}  # as an attribute, it would be a part of this module
         self.latest: dict[str, float] = {}
         self._between_epochs = ExitStack()
 
@@ -75,9 +78,19 @@ class SolverModule(LightningModule):
             return
         trainer, dataset = self.trainer, self.dataset
         place = trainer.strategy.root_device, World(trainer.global_rank, trainer.world_size)
+        settings, dataset = self.settings, dataset.share(place[1])
+        drawn = (
+            self.curves and settings.list_users != 0 and settings.sweep.label is None
+        )  # no trial
+        wanted = len(dataset.val) and (settings.needs_lists or drawn)
+        self._lists = Lists(settings, dataset, self.stopwatch) if wanted else None
+        ndcg, earlier = (
+            self._lists.ndcg if self._lists else None,
+            self._start_from.pop("model", None),
+        )
         with self._workers():
             self.solver = build_solver(
-                self.settings, dataset, *place, self._validating, self._last_epoch
+                settings, dataset, *place, self._validating, self._last_epoch, earlier, ndcg
             )
         self.model, self._origin = self.solver.problem.model, dict[str, Any]()
         if not trainer.fast_dev_run:  # type: ignore[attr-defined]
@@ -89,7 +102,7 @@ class SolverModule(LightningModule):
 
     def release(self) -> None:
         """Free the solver's memory now: Lightning's objects are only freed by a collection."""
-        del self.solver, self.sample
+        del self.solver, self.sample, self._lists
 
     def configure_optimizers(self) -> torch.optim.Optimizer | None:
         return self.solver.optimizer()
@@ -121,7 +134,7 @@ class SolverModule(LightningModule):
                 Forecast.of(self.model, self.sample), "train", CHEAP | {"loss": _loss}
             )
             finite = math.isfinite(sum(p.detach().sum() for p in self.model.parameters()))
-            if not (finite and self.latest["train/rmse"] <= self.hopeless_rmse):
+            if not (finite and self.latest.get("train/rmse", 0) <= self.hopeless_rmse):
                 raise DivergenceError(f"training diverged in epoch {epoch + 1}: {solver.remedy}")
         self.latest["train/ratings_per_second"] = speed
         if (rate := solver.rate(epoch)) is not None:
@@ -132,7 +145,9 @@ class SolverModule(LightningModule):
             return
         objective, metrics = self.settings.sweep.objective, CHEAP | self.settings.more_metrics
         with self.stopwatch.timing("validation"), self._workers():
-            found = with_objective(objective, self.model, self.dataset, metrics)
+            with torch.autocast(self.device.type, enabled=False):
+                listed = self._lists.measure(self.model) if self._lists else {}
+            found = with_objective(objective, self.model, self.dataset, metrics, listed)
         # A GPU's sums vary in their last bits, and all processes must stop at the same epoch.
         self.latest |= (found := self.solver.problem.world.first(found))
         if self._watched:  # loggers get the epoch's whole row later

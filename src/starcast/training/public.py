@@ -21,7 +21,7 @@ from starcast.evaluation.full import evaluate
 from starcast.evaluation.metrics import Forecast
 from starcast.inference.checkpoint import load_checkpoint, migrate, read_checkpoint
 from starcast.inference.description import Factory
-from starcast.inference.trained import Trained
+from starcast.inference.trained import Trained, fit_exposure
 from starcast.models.model import Batch
 from starcast.predictor import Predictor
 from starcast.training.building import check_compatible
@@ -200,7 +200,9 @@ class RatingModule(SolverModule):
         """Any Starcast checkpoint. It runs no code from the file, so your own parts are passed."""
         checkpoint = read_checkpoint(path := Path(checkpoint_path))
         given = {"model": scorer, "head": more.get("head"), "solver": more.get("solver")}
-        saved = _stored_settings(checkpoint["settings"], given)
+        exposure = checkpoint["description"].get("arguments", {}).get("exposure", {})
+        stored = checkpoint["settings"] | {f"exposure.{k}": own for k, own in exposure.items()}
+        saved = _stored_settings(stored, given | {"exposure": None})
         more["settings"] = saved | dict(more.get("settings") or {})
         module = cls(scorer, **more)
         module._take(path, checkpoint)
@@ -210,16 +212,16 @@ class RatingModule(SolverModule):
         """What `starcast.fit` returns: DataFrames in and out, lists, and `save`."""
         require(self._context, "fit this module first, or load it from a checkpoint")
         assert self._context is not None
-        return Predictor(
-            Trained.finish(copy.deepcopy(self.model), *self._context, self.model.device)
-        )
+        exposure = fit_exposure(self.settings.exposure_fitter, *self._context)
+        model = copy.deepcopy(self.model)
+        return Predictor(Trained.finish(model, *self._context, model.device, exposure))
 
 
 def _stored_settings(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Those of a checkpoint's settings that are plain values of built-in or `given` parts."""
     found = {"seed": stored["seed"]}
     for group, own in given.items():
-        name = stored[f"{group}.name"]
+        name = stored.get(f"{group}.name")
         if not own and name in parts.built_in(group):
             found[group] = name
         elif not own or (isinstance(own, str) and group != "model"):

@@ -1,8 +1,9 @@
 """A run's settings: Hydra's composed config, checked and turned into plain objects."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
@@ -10,14 +11,17 @@ from omegaconf import DictConfig, OmegaConf
 from starcast.data.settings import DataSettings
 from starcast.errors import require, require_at_least
 from starcast.evaluation.full import HIGHER_IS_BETTER, NAMES
+from starcast.evaluation.lists import LIST_METRICS
 from starcast.evaluation.metrics import Metric
 from starcast.inference.description import OwnParts
+from starcast.models.exposure import Exposure
 from starcast.training.schema import INCIDENTAL, OWN, plain_config, typed
 from starcast.training.sizing import sized
 from starcast.training.targets import Part, build_metric, named, target_of
 from starcast.training.trainer_settings import TrainerSettings, require_honoured
 
-_MAY_CHANGE = ("patience", "kernels")  # on resuming
+_MAY_CHANGE = ("patience", "kernels", "compile")  # on resuming
+LIST_CELLS = 1 << 26  # users times items that are scored by default
 
 
 @dataclass
@@ -53,9 +57,11 @@ class RunSettings:
     ckpt_path: str | None
     refit: str | None
     tags: list[str]
+    list_users: int | None
 
     def __post_init__(self) -> None:
         require(self.seed >= 0, f"seed must be at least 0, not {self.seed}")
+        require((self.list_users or 0) >= 0, f"list_users must be at least 0: {self.list_users}")
         if self.folds is not None:
             self.data.require_foldable(self.folds)
         require(
@@ -69,6 +75,7 @@ class Settings(RunSettings):
     model: Part
     head: Part
     solver: Part
+    exposure: Part
     callbacks: dict[str, Any]
     logger: dict[str, Any]
     metrics: dict[str, Any]
@@ -82,6 +89,43 @@ class Settings(RunSettings):
         )
         trainer = self.trainer
         require_honoured(self.solver.name, self.solver.kind, trainer.options, trainer.processes)
+        _ = self.exposure_fitter
+        require(
+            self.list_users != 0 or not self.needs_lists,
+            "list_users=0, but sweep.objective or the solver needs lists; set list_users=null",
+        )
+        require(
+            part == "val" or name not in LIST_METRICS,
+            f"sweep.objective: lists have only val/{name}",
+        )
+        if self.solver.kind.judges_lists:
+            require(
+                self.data.split in ("last", "time"),
+                f"model={self.model.name} forecasts, so it needs data.split=last or time",
+            )
+        if self.data.clicks:
+            idle = self.solver.name == "none" and not self.model.arguments.get("rank", 1)
+            require(
+                (idle or self.solver.kind.judges_lists) and not self.metrics,
+                "data.columns.rating=false trains the exposure model alone: "
+                "use experiment=clicks "
+                "or model=sequence, and no rank, solver or metric of ratings",
+            )
+            require(name in LIST_METRICS, "clicks need a sweep.objective of the lists")
+
+    @cached_property
+    def exposure_fitter(self) -> Callable[..., Exposure]:
+        """A class is made with its settings; a function is given them whenever it is called."""
+        target, arguments = self.exposure.target, self.exposure.built_arguments()
+        return target(**arguments) if isinstance(target, type) else partial(target, **arguments)
+
+    @property
+    def needs_lists(self) -> bool:
+        """Whether they decide anything."""
+        return self.solver.kind.judges_lists or self.sweep.objective.endswith(LIST_METRICS)
+
+    def listed_users(self, items: int) -> int:
+        return max(LIST_CELLS // items, 500) if self.list_users is None else self.list_users
 
     @cached_property
     def more_metrics(self) -> dict[str, Metric]:
@@ -150,6 +194,7 @@ def check(config: DictConfig, own: OwnParts = OwnParts()) -> Settings:
         model=Part.of("model", plain["model"], own.scorer),
         head=Part.of("head", plain["head"], own.head),
         solver=Part.of("solver", solver),
+        exposure=Part.of("exposure", plain["exposure"]),
         callbacks=named("callbacks", plain["callbacks"] or {}),
         logger=named("logger", plain["logger"] or {}),
         metrics=named("metrics", plain["metrics"] or {}),

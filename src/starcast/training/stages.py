@@ -10,23 +10,38 @@ from lightning.pytorch.loggers import Logger
 
 from starcast.data.catalogue import Catalogue
 from starcast.data.dataset import Dataset
+from starcast.data.history import History
 from starcast.data.ratings import Ratings
 from starcast.devices import describe
 from starcast.evaluation.full import Evaluation, evaluate
+from starcast.evaluation.lists import list_report
 from starcast.files import write_json
 from starcast.folders import HISTORY
 from starcast.inference.checkpoint import write_context
+from starcast.inference.content import describe_rows
+from starcast.inference.ranking import fitted_items
 from starcast.inference.store import load_model, read_history, save_model
-from starcast.inference.trained import Trained
+from starcast.inference.trained import Trained, fit_exposure
 from starcast.limits import release_memory
 from starcast.training import board
 from starcast.training.building import own_parts
 from starcast.training.fit import Fitted, Place, Plan, fit
+from starcast.training.lists import Lists
 from starcast.training.observers import Logs
 from starcast.training.settings import Settings
 from starcast.training.validation import fold_datasets, validate
 
-_SUMMARY = ("val/rmse", "val/mae", "val/nll", "test/rmse", "test/mae", "test/nll", "fit_seconds")
+_SUMMARY = (
+    "val/rmse",
+    "val/mae",
+    "val/nll",
+    "test/rmse",
+    "test/mae",
+    "test/nll",
+    "fit_seconds",
+    "val/ndcg@10",
+    "test/ndcg@10",
+)
 
 
 class Winner(NamedTuple):
@@ -45,6 +60,7 @@ class Outcome:
     metrics: dict[str, Any]
     validation: tuple[Dataset, Evaluation] | None = None
     plans: dict[str, Plan] = field(default_factory=dict)
+    trained: Trained | None = None  # if measuring has already finished the model
 
 
 def stage_datasets(settings: Settings, dataset: Dataset, swept: bool = False) -> dict[str, Dataset]:
@@ -72,27 +88,43 @@ def fit_stages(
     """Every fit of a run, in order. Without `files`, no checkpoint is written."""
     first, timing = place.world.rank == 0, place.stopwatch.timing
     metrics: dict[str, Any] = {}
-    validation, plans = None, {}
+    validation: tuple[Dataset, Evaluation] | None = None
+    plans, earlier = {}, None
 
     def plan(stage: str, logs: Logs = logs) -> Plan:
         with timing("log"):
             loggers = replace(logs, stage=stage).loggers(settings)
         return Plan(loggers, callbacks=logs.folder / "checkpoints" / stage)
 
-    def measure(fitted: Fitted, data: Dataset) -> tuple[Dataset, Evaluation] | None:
-        if not (len(data.val) and first and files):
+    def measure(fitted: Fitted, data: Dataset, settings: Settings = settings) -> Trained | None:
+        nonlocal validation
+        if not (len(data.val) and files):
+            return None
+        users, trained = settings.listed_users(data.item_rows), None
+        lists = Lists(settings, data, place.stopwatch) if users else None
+        if not first:
             return None
         with timing("validation"):
             model = fitted.model.to(place.device)
-            found = evaluate(model, data.catalogue, data.val, "val", settings.more_metrics)
-        metrics.update(found.metrics)
-        return data, found
+            if lists:
+                trained = lists.finished(model)
+            elif any(data.catalogue.unknown(data.val).values()):
+                describe_rows(model, data.catalogue)
+            validation = (
+                data,
+                evaluate(model, data.catalogue, data.val, "val", settings.more_metrics),
+            )
+            metrics.update(validation[1].metrics)
+            if trained:
+                metrics.update(list_report(trained, data.val, fitted_items(trained), "val", users))
+        return trained
 
     if settings.folds and not winner:
         metrics |= validate(settings, fold_datasets(settings, dataset), place, plan("first_fold"))
     elif winner and not winner.settings.folds:  # a trial keeps no model, and only a few metrics
         apart = plan("winner", replace(logs, board="validation"))
-        validation = measure(fit(winner.settings, dataset, place, apart), dataset)
+        measure(fitted := fit(winner.settings, dataset, place, apart), dataset, winner.settings)
+        earlier = None if settings.sweep.final else fitted.model
     metrics |= winner.metrics if winner else {}
 
     for stage, data in stage_datasets(settings, dataset, winner is not None).items():
@@ -100,17 +132,19 @@ def fit_stages(
         if checkpoints:
             with timing("write"):
                 write_context(checkpoints, data)
+        earlier = earlier if settings.solver.kind.starts_warm else None
         plans[stage] = replace(
             plan(stage),
             checkpoints=checkpoints,
             start=Path(settings.ckpt_path) if settings.ckpt_path and not stage else None,
-            epochs=metrics.get("epochs"),
+            epochs=None if earlier else metrics.get("epochs"),
             final_is_best=winner is not None,
         )
-        fitted = fit(settings, data, place, plans[stage])
-        metrics["epochs"] = fitted.epochs
-        validation = measure(fitted, data) or validation
-    return Outcome(fitted, data, metrics, validation, plans)
+        fitted = fit(settings, data, place, replace(plans[stage], earlier=earlier))
+        metrics["epochs"] = metrics["epochs"] if earlier else fitted.epochs
+        trained, earlier = measure(fitted, data), fitted.model
+        data.derived.clear()
+    return Outcome(fitted, data, metrics, validation, plans, trained)
 
 
 @dataclass(frozen=True)
@@ -126,6 +160,7 @@ class Unsaved:
     metrics: dict[str, Any]
     loggers: Sequence[Logger]
     drawn: bool  # whether validation rows have given the figures
+    trained: Trained | None
 
     def save(self, folder: Path) -> None:
         """Save the model, read it back, and score it. Only the first process does."""
@@ -139,12 +174,15 @@ class Unsaved:
             return
         release_memory()
         with timing("watch"):
-            trained = Trained.finish(
-                fitted.model, self.catalogue, read_history(self.history)[0], place.device
-            )
+            if not (trained := self.trained):
+                history: History | None = read_history(self.history)[0]
+                exposure = fit_exposure(settings.exposure_fitter, self.catalogue, history)
+                trained = Trained.finish(
+                    fitted.model, self.catalogue, history, place.device, exposure
+                )
         with timing("write"):
             save_model(folder / "model", trained)
-            worth = trained.worth()
+            worth, history = trained.worth(), trained.history
             del trained
         metrics, found = self.metrics | worth, None
         with timing("validation"):
@@ -154,6 +192,9 @@ class Unsaved:
                     saved.model, self.catalogue, self.test, "test", settings.more_metrics
                 )
                 metrics |= found.metrics
+                if users := settings.listed_users(len(self.catalogue.items)):
+                    saved = replace(saved, history=history)
+                    metrics |= list_report(saved, self.test, fitted_items(saved), "test", users)
 
         with timing("log"):
             for writer in board.writers(self.loggers):
@@ -203,4 +244,5 @@ def train(
         outcome.metrics,
         loggers,
         bool(shown),
+        outcome.trained,
     )

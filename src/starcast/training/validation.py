@@ -9,8 +9,10 @@ from starcast.data.dataset import Dataset
 from starcast.data.splits import folds
 from starcast.evaluation.full import with_objective
 from starcast.evaluation.metrics import CHEAP, ERRORS, Metric
+from starcast.inference.content import describe_rows
 from starcast.threads import workers
 from starcast.training.fit import Fitted, Place, Plan, fit
+from starcast.training.lists import Lists
 from starcast.training.settings import Settings
 
 # Told a value after so many of so many steps; raises to abandon the settings.
@@ -78,4 +80,9 @@ def _measure(
 ) -> dict[str, float]:
     model, objective = fitted.model.to(place.device), settings.sweep.objective
     with place.stopwatch.timing("validation"), workers(place.device):
-        return with_objective(objective, model, dataset, cheap | settings.more_metrics)
+        if any(dataset.catalogue.unknown(dataset.val).values()):
+            describe_rows(model, dataset.catalogue)
+        listed = {}
+        if settings.needs_lists:
+            listed = Lists(settings, dataset.share(place.world), place.stopwatch).measure(model)
+        return with_objective(objective, model, dataset, cheap | settings.more_metrics, listed)

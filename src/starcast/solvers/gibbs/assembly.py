@@ -13,6 +13,7 @@ from starcast.kernels.interface import GibbsKernel
 from starcast.models.factorization import Factorization
 from starcast.models.heads import GaussianHead
 from starcast.models.model import Batch
+from starcast.models.ridge import condensed
 from starcast.models.time_terms import Drift, WindowBias
 from starcast.solvers.base import Problem
 from starcast.solvers.context import ContextChain
@@ -121,8 +122,7 @@ def assemble(
                 if own.name not in NAMED
             ]
             more = [
-                own.to(problem.device)
-                for own in features.condensed(others, rows[name].rated.cpu().numpy())
+                own.to(problem.device) for own in condensed(others, rows[name].rated.cpu().numpy())
             ]
         design = Design.of([*known, *basic, *implicit.pop(0), *more])
 

@@ -12,11 +12,13 @@ from torch import Tensor, nn
 from starcast.models.factorization import Factorization, Uncertainty
 from starcast.models.heads import GaussianHead, Head, OrdinalHead
 from starcast.models.linalg import jittered_cholesky, row_spans, summed
+from starcast.models.model import Batch
 from starcast.models.time_terms import WindowBias
 from starcast.solvers.gibbs import features
 from starcast.solvers.gibbs.assembly import Rows
 from starcast.solvers.gibbs.chain import Chain
 from starcast.solvers.gibbs.layout import Shard
+from starcast.solvers.gibbs.newcomer import fit_newcomer
 from starcast.solvers.gibbs.side import Side
 from starcast.threads import parallel_map
 
@@ -40,9 +42,10 @@ class Average:
     """The running average. Its factors live in the scorer; the rest is in `means`."""
 
     def __init__(
-        self, chain: Chain, rows: dict[str, Rows], scorer: Factorization, head: Head
+        self, chain: Chain, rows: dict[str, Rows], scorer: Factorization, head: Head, sample: Batch
     ) -> None:
         self.chain, self.scorer, self.head = chain, scorer, head
+        self.sample = sample
         self.rows, self.rated = rows, {name: own.rated for name, own in rows.items()}
         self.sides = {"user": chain.users, "item": chain.items}
         self.window: dict[str, Tensor] = {}
@@ -90,6 +93,7 @@ class Average:
         self.means = {k: self.means.get(k, v).lerp(v, share) for k, v in window.items()}
         self.window, self.samples = {}, 0
         self._publish()
+        fit_newcomer(self.scorer, self.head, self.sample, self.rows["user"].unrated)
 
     def _variance(self, name: str, other: Side, window: dict[str, Tensor]) -> Tensor:
         """How far each row's last sample puts its ratings' scores from the window's mean."""

@@ -4,23 +4,19 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from starcast.data.schema import Block, Sparse, take
 from starcast.models.linalg import (
+    MAX_VALUES,
     POWER_ITERATIONS,
     Incidence,
     cross,
     leading_directions,
     row_spans,
 )
-from starcast.models.ridge import product, width
 from starcast.solvers.gibbs.layout import Layout, Shard
 
-MAX_VALUES = 1 << 26  # users and items times dimensions: 268 MB
-DIRECTIONS = 24  # of a side feature
 RATINGS_PER_DIMENSION = 600  # fewer do not pay for the time that a dimension takes
 
 
@@ -105,18 +101,3 @@ def implicit_features(
     edges = [edge for edge in (4, 8, 16, 32, 64, 128, 256, 512) if edge < size]
     by_user, by_item = (list(side.sub_(side.mean(0)).tensor_split(edges, 1)) for side in found)
     return by_user, by_item
-
-
-def condensed(blocks: list[Block], rows: np.ndarray) -> list[Tensor]:
-    """These rows of each block of side features, centred, along its leading directions."""
-    size, found = min(DIRECTIONS, MAX_VALUES // max(len(rows) * len(blocks), 1), len(rows)), []
-    for block in (take(own, rows) for own in blocks if size):
-        turned = block.transposed() if isinstance(block, Sparse) else block.T
-        basis = torch.eye(width(block)) if width(block) <= size else None
-        if basis is None:
-            basis = torch.randn(width(block), size, generator=torch.Generator().manual_seed(0))
-            for _ in range(POWER_ITERATIONS):
-                own = product(block, basis)
-                basis = torch.linalg.qr(product(turned, own - own.mean(0))).Q
-        found.append((own := product(block, basis)) - own.mean(0))
-    return found

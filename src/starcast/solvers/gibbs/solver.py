@@ -14,6 +14,8 @@ from starcast.solvers.draws import Draws
 from starcast.solvers.gibbs.assembly import GibbsSettings, assemble
 from starcast.solvers.gibbs.average import Average
 
+NEWCOMER_ROWS = 1 << 15
+
 
 class Gibbs(Solver):
     """During burn-in the model is the latest window alone; after it, the average of all since."""
@@ -67,7 +69,7 @@ class Gibbs(Solver):
         self.burn_in_epochs = math.ceil(settings.burn_in / self.steps_per_epoch)
         self.kernels = problem.kernels(settings.kernels)
         self.chain, rows = assemble(problem, scorer, settings, kernels.load(self.kernels, "gibbs"))
-        self.average = Average(self.chain, rows, scorer, head)
+        self.average = Average(self.chain, rows, scorer, head, problem.sample(NEWCOMER_ROWS))
 
     @torch.no_grad()
     def step(self, epoch: int, index: int) -> None:

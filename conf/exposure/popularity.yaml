@@ -1,0 +1,2 @@
+name: popularity
+_target_: starcast.models.exposure.Popularity

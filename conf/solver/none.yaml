@@ -1,0 +1,3 @@
+# For experiment=clicks, which chooses it.
+name: none
+_target_: starcast.solvers.idle.Idle

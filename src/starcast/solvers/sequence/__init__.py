@@ -1,0 +1,1 @@
+"""Training `model=sequence`: the factorization first, then the transformer."""
