@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import venv
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -20,9 +21,8 @@ STEPS = {
 }
 
 
-def call(program: str, *words: str) -> None:
-    if code := subprocess.run([BIN / program, *words], cwd=ROOT).returncode:
-        sys.exit(code)
+def call(program: str, *words: str) -> int:
+    return subprocess.run([BIN / program, *words], cwd=ROOT).returncode
 
 
 def main() -> None:
@@ -33,7 +33,7 @@ def main() -> None:
     if not BIN.exists():
         venv.create(BIN.parent, with_pip=True)
     print("Installing into .venv; the first time takes a few minutes.", flush=True)
-    call(
+    failed = call(
         "python",
         "-m",
         "pip",
@@ -44,8 +44,14 @@ def main() -> None:
         "-e",
         ".[test]" if task == "test" else ".",
     )
-    for step in STEPS[task]:
-        call(*step.split())
+    if failed:
+        sys.exit(failed)
+    with ThreadPoolExecutor() as pool:  # side by side, since mypy takes one core for a minute
+        codes = list(pool.map(lambda step: call(*step.split()), STEPS[task]))
+    if any(codes):
+        sys.exit(
+            f"Failed: {', '.join(s for s, code in zip(STEPS[task], codes, strict=True) if code)}"
+        )
     if task == "demo":
         activate = r".venv\Scripts\activate" if os.name == "nt" else "source .venv/bin/activate"
         print(f"To have these commands on your path, first run: {activate}")

@@ -39,6 +39,8 @@ def study(tmp_path_factory):
 def scratch_folder(tmp_path, monkeypatch, request):
     if request.path.name != "test_board.py":  # drawing takes as long as the rest of a small run
         monkeypatch.setattr("starcast.training.board.log_figures", lambda *_: None)
+    if "serving" not in request.node.nodeid:  # and this as long as twenty of them
+        monkeypatch.setattr("starcast.inference.graphs.write_lists", lambda *_: None)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("STARCAST_CACHE", str(tmp_path / "cache"))
     for name in ("handlers", "level", "propagate"):  # which the command sets

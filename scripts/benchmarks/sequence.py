@@ -44,7 +44,9 @@ def beside_peers(data: list[str], python: str, seconds: int) -> Iterator[list[ob
             for file in folder.glob("*.csv"):
                 lists, listed = np.full((dataset.user_rows, LENGTH), -1), pd.read_csv(file)
                 lists[listed.user_id, listed["rank"] - 1] = listed.item_id
-                curve.append((float(liked.by_user(lists[liked.users])[0].mean()), float(file.stem)))
+                curve.append(
+                    (float(liked.by_user(lists[liked.users])["ndcg@10"].mean()), float(file.stem))
+                )
         print(sorted(curve, key=lambda point: point[1]), file=sys.stderr)
         yield [f"RecTools' {name}", max(curve)[0], "", f"{max(curve)[1]:.0f} s"]
 

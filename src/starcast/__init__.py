@@ -15,10 +15,14 @@ from starcast.errors import StarcastError, require
 from starcast.version import __version__
 
 if TYPE_CHECKING:
+    import pandas as pd
+
+    from starcast.analysis.compare import Comparison
     from starcast.analysis.results import Analysis
     from starcast.data.reading import Source
     from starcast.evaluation.metrics import Forecast
     from starcast.inference.description import Factory
+    from starcast.inference.sources import Ids
     from starcast.models.contracts import DataDescription
     from starcast.models.exposure import Exposure
     from starcast.models.heads import GaussianHead, Head, OrdinalHead, Score
@@ -41,12 +45,15 @@ __all__ = [
     "StarcastError",
     "__version__",
     "baselines",
+    "compare",
     "explore",
     "export",
     "fit",
     "load",
+    "split",
     "study",
     "train",
+    "update",
 ]
 _HOMES = {
     "DataDescription": "models.contracts",
@@ -100,6 +107,7 @@ def fit(
     that command, as in {"solver.sweeps": 50}. `scorer(user_rows, item_rows)` makes your own module.
     Its epochs are first chosen on a tenth of the ratings, and it is then fitted on them all.
     """
+    from starcast.inference.description import OwnParts
     from starcast.predictor import Predictor
     from starcast.training.direct import fit_tables
 
@@ -113,7 +121,8 @@ def fit(
     }
     chosen = {key: value for key, value in named.items() if value is not None}
     sources = {"ratings": ratings, "items": items, "users": users}
-    return Predictor(fit_tables(sources, chosen | dict(settings or {}), scorer))
+    own = OwnParts(scorer, head if callable(head) else None)
+    return Predictor(fit_tables(sources, chosen | dict(settings or {}), scorer), own=own)
 
 
 def load(
@@ -131,9 +140,78 @@ def load(
     from starcast.inference.store import load_model
     from starcast.predictor import Predictor
 
-    return Predictor(
-        load_model(Path(path).expanduser(), choose_device(device, "device"), OwnParts(scorer, head))
+    own = OwnParts(scorer, head)
+    return Predictor(load_model(_path(path), choose_device(device, "device"), own), own=own)
+
+
+def _path(path: str | PathLike[str]) -> Path:
+    return Path(path).expanduser()
+
+
+def update(
+    run: str | PathLike[str],
+    ratings: Source | None = None,
+    *,
+    out: str | PathLike[str],
+    items: Source | None = None,
+    users: Source | None = None,
+    forget: Ids | None = None,
+    held_out: bool = False,
+    original: str | PathLike[str] | None = None,
+    text_model: str | None = None,
+    device: str = "auto",
+    scorer: Factory | None = None,
+    head: Factory | None = None,
+    progress: bool = True,
+) -> Run:
+    """Do what `starcast update` does: write a run that has also learned these ratings."""
+    from starcast.devices import choose_device
+    from starcast.inference.description import OwnParts
+    from starcast.inference.revising import News
+    from starcast.training.updating import update_run
+
+    return update_run(
+        _path(run),
+        _path(out),
+        News(ratings, items, users, forget, held_out),
+        choose_device(device, "device"),
+        OwnParts(scorer, head),
+        text_model,
+        _path(original) if original else None,
+        progress,
     )
+
+
+def split(
+    run: str | PathLike[str],
+    out: str | PathLike[str] | None = None,
+    format: str = "csv",
+    original: str | PathLike[str] | None = None,
+) -> dict[str, pd.DataFrame]:
+    """A run's "train", "val" and "test" rows. With `out`, they are also written to that folder."""
+    from starcast.analysis.splitting import split_run
+
+    return split_run(
+        _path(run), _path(out) if out else None, format, _path(original) if original else None
+    )
+
+
+def compare(
+    *runs: str | PathLike[str],
+    ratings: Source | None = None,
+    rows: str | None = None,
+    out: str | PathLike[str] | None = None,
+    device: str = "auto",
+    scorer: Factory | None = None,
+    head: Factory | None = None,
+) -> Comparison:
+    """Do what `starcast compare` does. `rows` is "test" or "val", and `out` an HTML file."""
+    from starcast.analysis.compare import compare_runs
+    from starcast.devices import choose_device
+    from starcast.inference.description import OwnParts
+
+    place, page = choose_device(device, "device"), _path(out) if out else None
+    return compare_runs([*map(_path, runs)], ratings, rows, page, place, OwnParts(scorer, head))
 
 
 def export(
@@ -149,7 +227,7 @@ def export(
     from starcast.inference import exporting
     from starcast.inference.description import OwnParts
 
-    source, folder = Path(source).expanduser(), Path(folder).expanduser()
+    source, folder = _path(source), _path(folder)
     exporting.export(source, folder, format, with_history, items_only, OwnParts(scorer, head))
 
 

@@ -9,8 +9,15 @@ from pathlib import Path
 from starcast.errors import require
 from starcast.files import write_json
 
-DESCRIPTION, HISTORY = "model.json", "history.safetensors"
-MODEL_FILES = (DESCRIPTION, "parameters.safetensors", "users.parquet", "items.parquet", HISTORY)
+DESCRIPTION, HISTORY, LEDGER = "model.json", "history.safetensors", "ratings.safetensors"
+MODEL_FILES = (
+    DESCRIPTION,
+    "parameters.safetensors",
+    "users.parquet",
+    "items.parquet",
+    HISTORY,
+    LEDGER,
+)
 CONFIG, SWEEP, MULTIRUN = "config.yaml", "sweep.json", "multirun.yaml"
 HEADING = "# Starcast settings; reuse them with `starcast train from=FILE`."
 ANALYSES = ".analyses.json"  # the checksum of each file that an analysis has written
@@ -23,7 +30,7 @@ OUTPUTS = {
 CHECKPOINT_FILES = ("last.ckpt", "best.ckpt", "items.parquet", HISTORY)
 BOARD_FILES = ("events.out.tfevents.*", "projector_config.pbtxt", "00000/item_factors/*.tsv")
 _RUN_FILES = (
-    *(CONFIG, SWEEP, ".lock", "metrics.json", "leaderboard.csv", "winner.yaml", "study.db"),
+    *(CONFIG, SWEEP, LEDGER, ".lock", "metrics.json", "leaderboard.csv", "winner.yaml", "study.db"),
     *("model", "checkpoints", "tensorboard"),
     *(f"model/{name}" for name in MODEL_FILES),
     *(f"checkpoints/{stage}{name}" for stage in ("", "refit/") for name in CHECKPOINT_FILES),

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -23,3 +24,8 @@ def silenced(*libraries: str) -> Iterator[None]:
     finally:
         for logger, level in levels.items():
             logger.setLevel(level)
+
+
+def learn_the_rest(share: float, run: object) -> str:
+    told = f"The model learned from {min(share, 0.99):.0%} of the ratings. To learn the rest:"
+    return f"{told}\n  starcast update {shlex.quote(str(run))} --all -o NEW_RUN"

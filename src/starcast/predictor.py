@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
 
@@ -22,11 +22,13 @@ from starcast.files import require_free
 from starcast.folders import MODEL_FILES, is_model, require_unclaimed
 from starcast.inference import recommending, sources, store
 from starcast.inference.arrivals import with_arrivals
+from starcast.inference.description import OwnParts
 from starcast.inference.explaining import Explanation, explain
 from starcast.inference.folding import Folding
 from starcast.inference.naming import one_item
 from starcast.inference.newcomers import read_new_ratings
 from starcast.inference.ranking import fitted_items
+from starcast.inference.revising import News
 from starcast.inference.sources import Id, Ids
 from starcast.inference.trained import Trained
 from starcast.messages import printable
@@ -43,7 +45,10 @@ class Predictor:
     Tables are given as DataFrames or paths, and `196` and `"196"` are the same id.
     """
 
-    def __init__(self, trained: Trained, unmatched: list[str] | None = None) -> None:
+    def __init__(
+        self, trained: Trained, unmatched: list[str] | None = None, own: OwnParts = OwnParts()
+    ) -> None:
+        self._own, self._foldings = own, dict[bool, Folding]()
         self.trained, self.model = trained, trained.model
         self.unmatched, self._folded = unmatched or [], unmatched is not None
 
@@ -126,10 +131,7 @@ class Predictor:
         `by` is "watch", for exposure times the chance of liking, or "rating". The result has the
         columns user, rank, item, prediction, p_high (the chance of a high rating) and title.
         """
-        require(n >= 1, f"n must be at least 1, not {n}")
-        require(by in ("watch", "rating"), f"by must be watch or rating, not {by!r}")
-        if by == "rating":
-            self._require_rated("list by")
+        self._require_order(n, by)
         catalogue = self.trained.catalogue
         ids = catalogue.ids[0] if users is None else sources.read_users(users, catalogue)
         require(len(catalogue.users) or users is not None, _NO_USERS)
@@ -161,7 +163,8 @@ class Predictor:
         own, catalogue = self.model.head.scale, self.trained.catalogue
         require(not self._folded, "fold users into the model that was trained or loaded")
         new = read_new_ratings(ratings, catalogue, own, scale, self.model.uses_time)
-        folding = self._folding
+        timed = new.ratings.time is not None and not np.isnan(new.ratings.time).all()
+        folding = self._foldings[timed] = self._foldings.get(timed) or Folding(self.trained, timed)
         with torch_threads(1):  # the matrices are small
             folded = folding.fold_in(new)
         known = np.count_nonzero(catalogue.row_counts[0][index_of(new.ids, catalogue.ids[0])])
@@ -179,11 +182,61 @@ class Predictor:
             log.warning(_NO_HISTORY.format("lists may hold items rated earlier"))
         return Predictor(folded, new.unmatched)
 
-    def similar(self, item: Id, n: int = 10) -> pd.DataFrame:
-        """The items most like one, named by id or title: rank, item, similarity and title."""
+    def update(
+        self,
+        ratings: Source | None = None,
+        items: Source | None = None,
+        users: Source | None = None,
+        *,
+        forget: Ids | None = None,
+        held_out: bool = False,
+        text_model: str | None = None,
+    ) -> "Predictor":
+        """A model that has also learned these ratings and table rows. This one is left as it is.
+
+        `forget` is users to remove. `held_out` also learns the run's validation and test rows.
+        """
+        # The one call of this class that trains, and so the only one that needs Lightning.
+        update_model = import_module("starcast.training.updating").update_model
+        news = News(ratings, items, users, forget, held_out)
+        return Predictor(update_model(self.trained, news, self._own, text_model), own=self._own)
+
+    @property
+    def forecasts(self) -> pd.DataFrame:
+        """A row for each update so far: the metrics of the model before it, on its new ratings."""
+        rows = self.trained.ledger().forecasts if self.trained.ledger else []
+        return pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name="update"))
+
+    def audience(
+        self,
+        item: Id,
+        n: int = 10,
+        *,
+        by: str = "watch",
+        context: Mapping[str, object] | None = None,
+    ) -> pd.DataFrame:
+        """The best `n` users for an item that they have not rated, ordered as by `recommend`."""
+        self._require_order(n, by)
+        require(len(self.trained.catalogue.users), _NO_USERS)
+        if not self.trained.history:
+            log.warning("This model has no rating histories, so these users may have rated it")
+        return recommending.audience(self.trained.in_context(context), self._item(item), n, by)
+
+    def similar(
+        self, item: Id | None = None, n: int = 10, *, user: Id | None = None
+    ) -> pd.DataFrame:
+        """The items most like one, named by id or title; or the users most like a `user`."""
         require(n >= 1, f"n must be at least 1, not {n}")
-        result = recommending.similar(self.trained, self._item(item), n)
-        require(len(result), f"the model knows too little of item {item!r} to compare it")
+        require((item is None) != (user is None), "give either an item or a user")
+        if item is not None:
+            side, name, row = "item", item, self._item(item)
+        else:
+            assert user is not None
+            ids, side, name = self.trained.catalogue.ids[0], "user", user
+            row = int(index_of(sources.read_users(user), ids)[0])
+            require(row < len(ids), f"there is no user {user!r}")
+        result = recommending.similar(self.trained, side, row, n)
+        require(len(result), f"the model knows too little of {side} {name!r} to compare it")
         return result
 
     def explain(
@@ -245,18 +298,20 @@ class Predictor:
             log.warning(_NO_HISTORY.format("all rows count as held out, and lists are not scored"))
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write a model folder, histories included. Only an earlier model is ever replaced."""
+        """Write a model folder, with histories and ratings. Only an earlier model is replaced."""
         target = Path(folder).expanduser()
         require_unclaimed(target)
         require_free(target, MODEL_FILES * is_model(target))
         store.save_model(target, self.trained)
 
-    @cached_property
-    def _folding(self) -> Folding:
-        return Folding(self.trained)
-
     def _item(self, name: Id) -> int:
         return one_item(sources.read_users(name)[0].as_py(), self.trained.catalogue)
+
+    def _require_order(self, n: int, by: str) -> None:
+        require(n >= 1, f"n must be at least 1, not {n}")
+        require(by in ("watch", "rating"), f"by must be watch or rating, not {by!r}")
+        if by == "rating":
+            self._require_rated("list by")
 
     def _require_rated(self, verb: str) -> None:
         require(self.model.head.scale.rated, f"a model of clicks has no ratings to {verb}")

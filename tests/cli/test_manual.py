@@ -3,6 +3,7 @@
 Synthetic files stand in for the user's own and for MovieLens.
 """
 
+import ast
 import re
 import shlex
 import shutil
@@ -15,15 +16,19 @@ import pandas as pd
 import pytest
 from helpers import FILES, ended, forked, planted, train
 
+import starcast
+from starcast.cli.main import main
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SERVING = ROOT / "docs/serving.md"
 TUTORIAL = ROOT / "docs/tutorial.md"
 OTHER_SOLVER = re.compile(r"solver=|model=|sweep=|experiment=|from=|rating=false")
 NEEDS_HARDWARE = re.compile(r"devices=4|slurm|gpu|torchrun")
 
 
 def examples(pattern):
-    found = {page: re.findall(pattern, page.read_text()) for page in PAGES}
+    found = {page: re.findall(pattern, page.read_text()) for page in PAGES if page != SERVING}
     found[TUTORIAL] = ["".join(found[TUTORIAL])][: len(found[TUTORIAL])]  # each step needs the last
     return [
         pytest.param(page, textwrap.dedent(text), id=f"{page.stem}-{n}")
@@ -47,6 +52,7 @@ def workplace(tmp_path_factory):
             device=["tv", "phone"] * (len(ratings) // 2) + ["tv"] * (len(ratings) % 2),
             companion=ratings.item % 3,
         )
+        tables["new_ratings"] = ratings[:9].assign(user="new", item=range(9))
         tables["clicks"] = ratings[["user", "item"]]
         films = {"Name": items.title[:3], "Letterboxd URI": "", "Rating": 4.5}
         for name, table in (tables | {"letterboxd_ratings": pd.DataFrame(films)}).items():
@@ -111,3 +117,19 @@ def test_shell(prepared, page, lines):
                 shutil.rmtree(word[4:])  # the lines of a block are alternatives
         code, output = ended(forked(words[1:]))
         assert code == 0, f"{line}\n{output}"
+
+
+@pytest.mark.parametrize("page", [SERVING])
+def test_serving_needs_no_torch_and_gives_the_lists_of_recommend(prepared, page):
+    for line in re.findall(r"(?m)^    starcast (.*)", text := page.read_text()):
+        main(line.split())
+    barred = "import sys; sys.modules |= dict.fromkeys(['torch', 'starcast', 'onnx'])\n"
+    Path("example.py").write_text(barred + re.findall(r"(?s)```python\n(.*?)```", text)[0])
+    done = subprocess.run([sys.executable, "example.py"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    known, new = (dict(ast.literal_eval(line)) for line in done.stdout.splitlines())
+    model, held = starcast.load("RUN"), pd.concat([*starcast.split("RUN").values()][1:])
+    listed = [item for item in known if item not in held[held.user == "7"].item.tolist()]
+    assert listed == model.recommend(7, len(listed)).item.tolist()
+    expected = model.fold_in("my_ratings.csv").recommend(n=3).set_index("item").prediction
+    assert list(new) == list(expected.index) and new == pytest.approx(expected.to_dict(), abs=1e-4)

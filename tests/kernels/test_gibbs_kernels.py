@@ -1,10 +1,13 @@
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
 from backends import BACKENDS
 
 from starcast import kernels
-from starcast.kernels.interface import Draw, Groups, factor_table
+from starcast.kernels import reference_ratings
+from starcast.kernels.interface import Draw, Groups, Runs, factor_table
 
 pytestmark = pytest.mark.parametrize(("name", "device"), BACKENDS)
 
@@ -53,3 +56,51 @@ def test_rows_match_the_float64_equations(name, device, rank, counts, relaxation
     np.testing.assert_allclose(own.cpu(), expected[0], atol=2e-4)
     np.testing.assert_allclose(residual.cpu(), expected[1], atol=5e-4)
     assert not own[:, rank:].any()
+
+
+@pytest.mark.parametrize("multiplied", [False, True])
+def test_the_other_passes_match_the_float64_reference(name, device, multiplied):
+    counts = torch.tensor([3, 0, 70, 1, 400])
+    row, size = torch.repeat_interleave(counts), int(counts.sum())
+    given = [
+        torch.randn(size),
+        torch.rand(size) + 0.2,
+        torch.rand(size),
+        torch.randn(3, 5),
+        torch.randn(5, 5),
+    ]
+    level, index = torch.randint(4, (size,), dtype=torch.uint8), torch.randint(5, (size,)).int()
+
+    def results(passes, place):
+        score, weight, uniform, (values, mean, noise), shift = (place(own.clone()) for own in given)
+        starts = torch.nn.functional.pad(counts.cumsum(0), (1, 0))
+        at, levels, other = (own.to(score.device) for own in (starts, level, index))
+        runs, x = Runs(at, row.short().to(score.device)), uniform if multiplied else None
+        edges = place(torch.tensor([-1e6, -0.5, 0, 0.4, 1e6]).repeat(5, 1))
+        latent = passes.draw_latent(runs, levels, edges, score * 0.5, weight, uniform)
+        passes.follow(runs, levels, shift, latent)
+        passes.update_effect(runs, values, x, weight, score, Draw(mean, weight[:1], noise, 1.6))
+        for where in (runs, other):
+            passes.add_term(score, where, mean, x)
+        return (
+            *latent,
+            values,
+            score,
+            passes.moments(runs, weight, score),
+            passes.weights(runs, mean, other, noise),
+        )
+
+    found = results(kernels.load(name, "ratings"), lambda own: own.to(device))
+    for own, expected in zip(found, results(reference_ratings, torch.Tensor.double), strict=True):
+        np.testing.assert_allclose(own.cpu(), expected, rtol=1e-3, atol=2e-3)
+
+
+def test_latent_values_far_in_the_tails_stay_in_their_intervals(name, device):
+    score = torch.linspace(-30, 30, 601, device=device)
+    runs = Runs(torch.tensor([0, 601], device=device), torch.zeros(601, device=device).byte())
+    edges, ones = torch.tensor([[-1e6, -1, 1, 1e6]], device=device), torch.ones_like(score)
+    for level, uniform in product(range(3), (0, 0.5, 1 - 6e-8)):
+        given = (ones * level).byte(), edges, score, ones, ones * uniform
+        latent = kernels.load(name, "ratings").draw_latent(runs, *given).error + score
+        assert latent.allclose(latent.clamp(*edges[0, level : level + 2]), atol=1e-5)
+        assert ((latent - score).abs() < score.abs() + 6.5).all()

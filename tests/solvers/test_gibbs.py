@@ -10,9 +10,10 @@ from scipy import stats
 
 import starcast
 from starcast import kernels
-from starcast.kernels import cpu_gibbs
+from starcast.kernels import cpu_gibbs, reference_ratings
 from starcast.kernels.interface import Draw, Groups
-from starcast.solvers.draws import Draws, truncated_normal
+from starcast.kernels.reference_ratings import truncated_normal
+from starcast.solvers.draws import Draws
 from starcast.solvers.gibbs.average import truncation
 from starcast.solvers.gibbs.cutpoints import Cutpoints
 from starcast.solvers.gibbs.features import Design
@@ -83,7 +84,9 @@ def test_user_cutpoints_follow_their_posterior_by_quadrature(draws):
     for _ in range(40):
         for shard in layout.shards:
             rows = shard.rows.stop - shard.rows.start
-            cutpoints.draw_errors(shard, score.repeat(rows), weight.repeat(rows), draws)
+            cutpoints.draw_errors(
+                shard, score.repeat(rows), weight.repeat(rows), draws, reference_ratings
+            )
 
     grid = torch.linspace(-3, 2, 2001)[:, None]
     edges = torch.cat([grid - 99, cutpoints.values(grid), grid + 99], 1)

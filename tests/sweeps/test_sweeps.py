@@ -171,7 +171,9 @@ def test_folds_give_the_mean_and_spread_of_separate_fits():
         scores.append(starcast.load(alone.folder, "cpu").evaluate(frame[held])["test/rmse"])
     found = run.metrics["val/rmse"], run.metrics["val/rmse_std"]
     assert found == pytest.approx((np.mean(scores), np.std(scores, ddof=1)), abs=1e-5)
-    assert_identical(run, train(*settings, "refit=train+val", "data.val_fraction=0.1"))
+    frame.to_csv("all.csv", index=False)
+    whole = train(*settings, "data.path=all.csv", "data.val_fraction=0", "data.test_fraction=0")
+    assert_identical(run, whole)
 
 
 def test_the_classic_grid():

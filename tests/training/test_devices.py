@@ -248,12 +248,15 @@ def test_gibbs_holds_under_120_bytes_a_rating_besides_its_scratch(card, monkeypa
     monkeypatch.setattr(layout, "CUDA_SCRATCH", 8e6)
     monkeypatch.setattr("starcast.solvers.gibbs.features.MAX_VALUES", 1 << 16)
     monkeypatch.setattr("starcast.models.linalg.CUDA_ROWS", 512)
+    monkeypatch.setattr("starcast.solvers.gibbs.solver.NEWCOMER_ROWS", 512)
     peaks, rng = [], np.random.default_rng(0)
     for size in (20_000, 60_000):
         frame = {"user": np.arange(size) // 10, "item": rng.integers(0, 500, size)}
         frame = pd.DataFrame(frame | {"rating": rng.integers(1, 6, size)})
         card.peak = before = card.live
-        starcast.fit(frame, settings={"solver.sweeps": 2, "solver.sweeps_per_epoch": 2})
+        starcast.fit(
+            frame, settings={"solver.sweeps": 2, "solver.sweeps_per_epoch": 2, "exposure.rank": 64}
+        )
         peaks.append(card.peak - before)
     assert (peaks[1] - peaks[0]) / 40_000 < 120 and peaks[0] < 120 * 20_000 + 10e6
 

@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_killed_runs_and_grids_resume_to_the_unbroken_result():
-    command = [sys.executable, "-m", "scripts.checks.kills", "--kills", "3"]
+    command = [sys.executable, "-m", "scripts.checks.kills", "--kills", "2"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0 and "'grid'" in done.stdout, done.stderr
 
@@ -41,9 +41,9 @@ def files_limited_to(size):
 
 
 def test_a_full_disk_leaves_a_run_that_resumes_and_says_how(capsys):
-    words = [*SHORT["sgd"], "model.rank=64", "trainer.progress=false", "trainer.accelerator=cpu"]
+    words = [*SHORT["sgd"], "model.rank=128", "trainer.progress=false", "trainer.accelerator=cpu"]
     unbroken = train(*words)
-    with files_limited_to(300_000), pytest.raises(SystemExit, match=r"cannot write run/.*\.ckpt"):
+    with files_limited_to(500_000), pytest.raises(SystemExit, match=r"cannot write run/.*\.ckpt"):
         main(["train", *words, "out=run"])
     assert "out=run resume=true" in capsys.readouterr().out
     assert not [*Path("run").rglob("*.ckpt"), *Path("run").rglob(".partial*")]

@@ -36,7 +36,7 @@ def test_a_run_folder_and_its_metrics_describe_the_saved_model(solver):
 
 
 @pytest.mark.parametrize(
-    ("solver", "steps"), [("sgd", 3), ("autograd", 20), ("gibbs", 12), ("gibbs", 32)]
+    ("solver", "steps"), [("sgd", 3), ("autograd", 20), ("gibbs", 12), ("gibbs", 26)]
 )
 def test_a_resumed_run_equals_an_unbroken_one(solver, steps, monkeypatch):
     planted(timed=True)

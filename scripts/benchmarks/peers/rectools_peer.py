@@ -19,14 +19,15 @@ frame = pd.read_csv(path, names=["user_id", "item_id", "weight", "datetime"], he
 )
 frame = frame.assign(weight=1.0, datetime=pd.to_datetime(frame.datetime, unit="s"))
 dataset = Dataset.construct(frame.sort_values("datetime", kind="stable"))
-quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar"), False)
 model = {"SASRec": SASRecModel, "HSTU": HSTUModel}[name](
     n_factors=64,
     n_heads=2,
     session_max_len=100,
     batch_size=32,
     lr=0.003,
-    get_trainer_func=lambda: Trainer(**quiet),
+    get_trainer_func=lambda: Trainer(
+        logger=False, enable_checkpointing=False, enable_progress_bar=False
+    ),
 )
 # HSTU wants the time of the list, for which the user's last rating stands in.
 latest = frame.groupby("user_id", as_index=False).datetime.max().assign(weight=1.0)

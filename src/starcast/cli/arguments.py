@@ -1,7 +1,9 @@
 """The commands and their flags. Nothing slow is imported here, so that --help is instant."""
 
 from argparse import ArgumentParser
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from starcast.version import __version__
 
@@ -28,6 +30,46 @@ def own_parts(command: ArgumentParser) -> None:
         command.add_argument(
             f"--{role}", metavar="MODULE.CLASS", help=f"if the model has your own {role}"
         )
+
+
+def _after_training(commands: Any) -> None:
+    def command(name: str, summary: str, opens_models: bool = True) -> Callable[..., Any]:
+        own = commands.add_parser(name, help=summary, description=summary)
+        if opens_models:
+            own.add_argument("--device", choices=["auto", "cpu", "gpu"], default="auto")
+            own_parts(own)
+        if name != "compare":
+            own.add_argument("run", type=Path, help="a run or sweep folder")
+            own.add_argument(
+                "-o", "--output", type=Path, metavar="FOLDER", required=True, help="a new folder"
+            )
+            own.add_argument(
+                "--original", type=Path, metavar="FILE", help="the ratings of a run of format 1"
+            )
+        return own.add_argument
+
+    add = command("update", "continue from a run with new ratings")
+    add("ratings", type=Path, nargs="?", help="new and changed ratings")
+    add("--items", type=Path, metavar="FILE", help="a table of new or changed items")
+    add("--new-users", type=Path, metavar="FILE", help="likewise, of users")
+    add(
+        "--forget",
+        nargs="+",
+        action="extend",
+        metavar="USERS",
+        help="ids to remove, or a file of them",
+    )
+    add("--all", action="store_true", help="also learn the rows that the run held out")
+    add("--text-model", metavar="NAME", help="if the run had a data.text_model")
+
+    add = command("compare", "compare runs with the first, with paired intervals")
+    add("runs", type=Path, nargs="+", metavar="RUN")
+    add("--ratings", type=Path, metavar="FILE", help="rows to score that no run was fitted on")
+    add("--rows", choices=["test", "val"], help="which held-out rows to score (test)")
+    add("-o", "--output", type=Path, metavar="FILE", help="also write an HTML page")
+
+    add = command("split", "write a run's training, validation and test rows", False)
+    add("--format", choices=["csv", "parquet"], default="csv")
 
 
 def build_parser() -> ArgumentParser:
@@ -69,6 +111,7 @@ def build_parser() -> ArgumentParser:
     add("--user", nargs="+", action="extend", metavar="ID", help="one user, or several")
     add("--users", type=Path, metavar="FILE", help="a list of users")
     add("--all", action="store_true", help="every user")
+    add("--item", help="list the best users for this item instead: an id or a title")
     add("--ratings", type=Path, metavar="FILE", help="a new user's ratings, by item or by title")
     add = recommend.add_argument
     add("-n", type=int, default=10, help="items for each user (10)")
@@ -82,9 +125,11 @@ def build_parser() -> ArgumentParser:
     add("--exclude", type=Path, metavar="FILE", help="(user, item) pairs, or items, to leave out")
     add("--scale", type=numbers, metavar="LOW,HIGH", help="the scale of --ratings, if it differs")
 
-    add = using_a_model("similar", "list the items most like one", table).add_argument
-    add("--item", required=True, help="an id or a title")
-    add("-n", type=int, default=10, help="how many (10)")
+    similar = using_a_model("similar", "list the items, or the users, most like one", table)
+    add = similar.add_mutually_exclusive_group(required=True).add_argument
+    add("--item", help="an id or a title")
+    add("--user", metavar="ID")
+    similar.add_argument("-n", type=int, default=10, help="how many (10)")
 
     add = using_a_model("explain", "split one prediction into its terms", None).add_argument
     add("--user", required=True, metavar="ID")
@@ -102,6 +147,8 @@ def build_parser() -> ArgumentParser:
     add("--format", choices=["model", "onnx", "parquet"], default="model")
     add("--with-history", action="store_true", help="include who rated what, and when")
     add("--items-only", action="store_true", help="leave out every user; anyone can be folded in")
+
+    _after_training(commands)
 
     summary = "check this machine's devices and kernels, and time them"
     commands.add_parser("doctor", help=summary, description=summary)

@@ -25,6 +25,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = build_parser()
     arguments, overrides = parser.parse_known_args(argv)
     hydra = arguments.command in WITH_OVERRIDES
+    if (
+        arguments.command == "update"
+        and not arguments.ratings
+        and len(overrides) == 1
+        and overrides[0][:1] != "-"
+    ):
+        arguments.ratings = overrides.pop()  # argparse loses it if a flag comes first
     if overrides and not hydra:
         parser.error(f"unrecognized arguments: {' '.join(overrides)}")
     arguments.overrides = overrides

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from starcast.entry import main
 from starcast.folders import DESCRIPTION
-from starcast.messages import printable
+from starcast.messages import learn_the_rest, printable
 
 if TYPE_CHECKING:
     from starcast.training.run import Run
@@ -17,10 +17,10 @@ def train(arguments: Namespace) -> None:
     result = main("train", arguments.overrides)
     for run in result if isinstance(result, list) else [result]:
         if run is not None and run.metrics:
-            _report(run)
+            report(run)
 
 
-def _report(run: "Run") -> None:
+def report(run: "Run") -> None:
     from starcast.report.text import metrics_table
 
     folder = shlex.quote(str(run.folder))
@@ -29,8 +29,10 @@ def _report(run: "Run") -> None:
     if not run.synthetic and shares:
         told = ", ".join(f"{name.replace('/', ' ')} {share:.0%}" for name, share in shares.items())
         print(printable(f"Share of the biases that each column explains: {told}"))
-    print(f"Fitted in {run.metrics['fit_seconds']:.2f} s and saved in {folder}. Next:")
     described = json.loads((run.folder / "model" / DESCRIPTION).read_text())
+    if (share := described["arguments"]["share"]) < 1:
+        print(learn_the_rest(share, run.folder))
+    print(f"Fitted in {run.metrics['fit_seconds']:.2f} s and saved in {folder}. Next:")
     own = [
         f" --{role} {path}"
         for role, path in described["classes"].items()

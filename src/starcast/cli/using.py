@@ -2,6 +2,7 @@
 
 import sys
 from argparse import Namespace
+from pathlib import Path
 
 import starcast
 from starcast.errors import require
@@ -10,7 +11,7 @@ from starcast.folders import require_distinct
 from starcast.inference.output import write_table
 from starcast.messages import printable
 from starcast.predictor import Predictor
-from starcast.report.text import explanation_text, metrics_table
+from starcast.report.text import comparison_text, explanation_text, metrics_table
 
 
 def _say(text: str) -> None:
@@ -44,6 +45,14 @@ def recommend(given: Namespace) -> None:
     require_distinct(given.output, given.ratings, given.users, given.candidates, given.exclude)
     require(given.ratings or not given.scale, "--scale belongs with --ratings")
     model = _load(given)
+    if given.item is not None:
+        for flag in ("genre", "min_year", "max_year", "candidates", "exclude"):
+            require(
+                not getattr(given, flag), f"--{flag.replace('_', '-')} does not apply with --item"
+            )
+        users = model.audience(given.item, given.n, by=given.by, context=dict(given.context))
+        write_table(users, given.output)
+        return
     if given.ratings:
         model = model.fold_in(given.ratings, given.scale)
     result = model.recommend(
@@ -66,7 +75,7 @@ def recommend(given: Namespace) -> None:
 
 def similar(given: Namespace) -> None:
     require_distinct(given.output)
-    write_table(_load(given).similar(given.item, given.n), given.output)
+    write_table(_load(given).similar(given.item, given.n, user=given.user), given.output)
 
 
 def explain(given: Namespace) -> None:
@@ -89,3 +98,39 @@ def export(given: Namespace) -> None:
     )
     left_out = "users" if given.items_only else "rating histories"
     _say(f"Wrote {given.output}, {'with' if given.with_history else 'without'} {left_out}")
+
+
+def update(given: Namespace) -> None:
+    from starcast.cli.training import report
+
+    forget = given.forget
+    listed = forget and len(forget) == 1 and Path(forget[0]).is_file()
+    run = starcast.update(
+        given.run,
+        given.ratings,
+        out=given.output,
+        items=given.items,
+        users=given.new_users,
+        forget=Path(forget[0]) if listed else forget,
+        held_out=given.all,
+        original=given.original,
+        text_model=given.text_model,
+        device=given.device,
+        scorer=given.scorer,
+        head=given.head,
+    )
+    report(run)
+
+
+def compare(given: Namespace) -> None:
+    own = {key: getattr(given, key) for key in ("ratings", "rows", "device", "scorer", "head")}
+    found = starcast.compare(*given.runs, out=given.output, **own)
+    print(comparison_text(found.table, found.settings, found.rows))
+    _say(f"Wrote {given.output}" if given.output else "Add -o PAGE.html for more detail")
+
+
+def split(given: Namespace) -> None:
+    parts = starcast.split(given.run, given.output, given.format, given.original)
+    _say(
+        f"Wrote {given.output}: {', '.join(f'{len(own):,} {name}' for name, own in parts.items())}"
+    )

@@ -46,6 +46,9 @@ class Dataset:
     notes: tuple[str, ...] = ()
     world: World = World()
     contexts: Sequence[Feature] = ()
+    # The id in each test row whose item is unknown.
+    unlisted: pa.Array = field(default_factory=lambda: pa.array([], pa.string()))
+    forecasts: list[dict[str, float]] = field(default_factory=list)  # as in the `Ledger`
     derived: dict[str, Any] = field(default_factory=dict, init=False)  # what its fits can share
 
     def __post_init__(self) -> None:

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,7 @@ from starcast.data.values import index_of, is_missing, to_numbers
 from starcast.errors import require
 from starcast.limits import MAX_FEATURES
 
+Cells: TypeAlias = dict[str, list[str]]  # by column, the text for each of a model's rows
 MAX_CATEGORIES = 64
 LEAST = {"item": 2, "user": 5}  # rows that must share a value; a rarer one could name a person
 NAMED = ("year", "genres")  # the features that the factorization has biases for
@@ -38,6 +39,7 @@ class ItemFeatures:
     genres: np.ndarray
     genre_names: list[str]
     columns: Features = field(default_factory=Features)  # all of them, these two included
+    cells: Cells = field(default_factory=dict)  # what they were read from
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class UserFeatures:
 
     blocks: list[np.ndarray] = field(default_factory=list)
     columns: Features = field(default_factory=Features)
+    cells: Cells = field(default_factory=dict)
 
 
 def year_in(cell: str) -> int | None:
@@ -88,10 +91,12 @@ def other_columns(
     return {name: joined.aligned(n, ids) for name, n in zip(names, left, strict=True)}
 
 
-def item_columns(joined: Joined | None, ids: pa.Array) -> dict[str, list[str]]:
+def cells_of(side: str, joined: Joined | None, ids: pa.Array) -> Cells:
+    return (item_columns if side == "item" else other_columns)(joined, ids) if joined else {}
+
+
+def item_columns(joined: Joined, ids: pa.Array) -> Cells:
     """The cells of "title", "year" and "genres", whatever the table calls them, and of the rest."""
-    if not joined:
-        return {name: [""] * (len(ids) + 1) for name in ("title", *NAMED)}
     table, header = joined.table, joined.table.header
     columns = (
         [find(header, role) for role in ("title", *NAMED)] if header else _unnamed_columns(table)
@@ -107,35 +112,27 @@ def item_columns(joined: Joined | None, ids: pa.Array) -> dict[str, list[str]]:
     return {"title": titles, "year": years, "genres": genres} | other_columns(joined, ids, columns)
 
 
-def item_features(
-    joined: Joined | None, ids: pa.Array, settings: DataSettings
-) -> tuple[ItemFeatures, list[str]]:
+def item_features(cells: Cells, rows: int, settings: DataSettings) -> tuple[ItemFeatures, str]:
     """And a note on how they were read. The title is only a feature if it is given a kind."""
-    cells = item_columns(joined, ids)
-    titles, blank = cells["title"], [""] * (len(ids) + 1)
+    if not cells:
+        return ItemFeatures([""] * rows, np.zeros(rows, int), [], np.zeros((rows, 0), bool), []), ""
+    titles, blank = cells["title"], [""] * rows
     dates, genres = (blank if settings.kind(name) is False else cells[name] for name in NAMED)
     years = sorted({int(date) for date in dates if date})
     year = np.searchsorted(years, [int(date or 9999) for date in dates])
     hot, names, rare = multi_hot(genres)
-    if not joined:
-        return ItemFeatures(titles, year, years, hot, names), []
     usual = {"title": False, "year": "number", "genres": "set"}
     columns, told = _encoded("item", cells, settings, usual)
     read = f"{sum(map(bool, titles)):,} titles, {len(years)} years, {len(names)} genres"
     read += f" (left out {rare:,} rarer ones)" * bool(rare)
-    return ItemFeatures(titles, year, years, hot, names, columns), [f"{joined.note}; {read}{told}"]
+    return ItemFeatures(titles, year, years, hot, names, columns, cells), read + told
 
 
-def user_features(
-    joined: Joined | None, ids: pa.Array, settings: DataSettings
-) -> tuple[UserFeatures, list[str]]:
-    if not joined:
-        return UserFeatures(), []
-    cells = other_columns(joined, ids)
+def user_features(cells: Cells, settings: DataSettings) -> tuple[UserFeatures, str]:
     blocks = (_encode(own) for name, own in cells.items() if settings.kind(name) is not False)
     attributes = [block.astype(np.float32) for block in blocks if block.shape[1]]
     columns, told = _encoded("user", cells, settings, {})
-    return UserFeatures(attributes, columns), [f"{joined.note}; {len(attributes)} attributes{told}"]
+    return UserFeatures(attributes, columns, cells), f"{len(attributes)} attributes{told}"
 
 
 def _encoded(

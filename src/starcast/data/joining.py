@@ -93,3 +93,10 @@ def join(table: Table, role: str, name: object, rated: pa.Array, partial: bool) 
     if repeated := np.count_nonzero(table.cells(key)) - len(ids):
         note += f"; dropped {repeated:,} earlier rows of ids listed again"
     return Joined(table, key, f"Read {table.name}: {note}")
+
+
+def keyed(table: Table, role: str, name: object) -> Joined:
+    """A table whose ids may all be new, so that only a name can tell their column."""
+    keys = named_columns(table, role, name) if table.header else [0]
+    require(keys, f"{table.name} has no column of {role} ids; name it {role!r}")
+    return Joined(table, keys[0], "")

@@ -11,7 +11,7 @@ import pyarrow as pa
 from starcast.data import demo, movielens, splits
 from starcast.data.columns import plain
 from starcast.data.dataset import Dataset
-from starcast.data.features import NAMED, item_features, user_features
+from starcast.data.features import NAMED, cells_of, item_features, user_features
 from starcast.data.joining import Joined, join
 from starcast.data.parts import RESCALE, Parts, rated_rows
 from starcast.data.ratings import Ratings
@@ -110,7 +110,7 @@ def build_dataset(
     if repeated:
         notes.append(f"Dropped {repeated:,} earlier ratings of pairs rated again")
 
-    rng = np.random.default_rng(settings.seed)
+    rng, unlisted = np.random.default_rng(settings.seed), item_ids[:0]
     if raw_test:
         test = raw_test.require_on(scale, RESCALE).indexed(user_ids, item_ids, contexts)
         raw_test.require_a_known_id(test, user_ids, item_ids)
@@ -119,6 +119,9 @@ def build_dataset(
             test = replace(test, time=None)
         also_seen, others = raw_test.seen(user_ids, item_ids)
         unknown = raw_test.as_given("user").filter(test.user == len(user_ids))
+        unlisted = raw_test.as_given(
+            "item", np.flatnonzero(raw_test.keep)[test.item == len(item_ids)]
+        )
         seen, strangers = seen + also_seen, pa.concat_arrays([unknown, strangers, others])
         notes.append(raw_test.describe())
         unrated += len(raw_test.unrated)
@@ -133,10 +136,13 @@ def build_dataset(
     del ratings
     train = train.map(world.reshared)
 
-    items, item_notes = item_features(item_table, item_ids, settings)
-    users, user_notes = user_features(user_table, user_ids, settings)
+    items, item_note = item_features(
+        cells_of("item", item_table, item_ids), len(item_ids) + 1, settings
+    )
+    users, user_note = user_features(cells_of("user", user_table, user_ids), settings)
     _require_used(settings, [*items.columns.schema, *users.columns.schema, *contexts], tables)
     notes += [f"Contexts: {', '.join(map(str, contexts))}"] * bool(contexts)
+    notes += [f"{t.note}; {n}" for t, n in ((item_table, item_note), (user_table, user_note)) if t]
     return Dataset(
         train,
         val,
@@ -151,9 +157,10 @@ def build_dataset(
         unrated,
         repeated,
         parts.dialect,
-        (*notes, *item_notes, *user_notes),
+        tuple(notes),
         world,
         contexts,
+        unlisted,
     )
 
 

@@ -19,16 +19,16 @@ def concordant_fraction(
 
     def count(number: int) -> np.ndarray:
         rows = np.flatnonzero(group == number)
-        return np.array(
-            _counts(user[rows], rating[rows], prediction[rows]) if len(rows) else (0, 0)
-        )
+        return np.array(pair_counts(user[rows], rating[rows], prediction[rows]))
 
     right, comparable = sum(parallel_map(count, range(groups)), np.zeros(2))
     return float(right / comparable) if comparable else None
 
 
-def _counts(user: np.ndarray, rating: np.ndarray, prediction: np.ndarray) -> tuple[float, int]:
+def pair_counts(user: np.ndarray, rating: np.ndarray, prediction: np.ndarray) -> tuple[float, int]:
     """The pairs in the right order, and all that have an order."""
+    if len(user) < 2:
+        return 0, 0
     level = np.searchsorted(np.unique(rating), rating)
     by_level = np.argsort(level.astype(np.min_scalar_type(level.max())), kind="stable")
     bits = (prediction.astype(np.float32) + 0).view(np.int32).astype(np.int64)

@@ -72,12 +72,15 @@ def with_objective(
     dataset: Dataset,
     metrics: Mapping[str, Metric],
     known: Mapping[str, float],
+    forecast: Forecast | None = None,
 ) -> dict[str, float]:
     """These `metrics` of the validation rows, and the objective even if it takes longer.
 
     Those that are already `known` are added.
     """
-    found = measure(Forecast.of(model, Batch.of(dataset.val, model.device)), "val", metrics)
+    found = measure(
+        forecast or Forecast.of(model, Batch.of(dataset.val, model.device)), "val", metrics
+    )
     found |= known
     if objective not in found:
         every = evaluate(model, dataset.catalogue, dataset.val, "val", metrics).metrics

@@ -38,21 +38,24 @@ class Liked:
         excluded = [own._replace(rows=own.rows[self.users]) for own in fitted]
         return top(trained, by, self.users, LENGTH, np.ones(self.items, bool), excluded).item
 
-    def by_user(self, lists: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def by_user(self, lists: np.ndarray) -> dict[str, np.ndarray]:
         """NDCG and recall."""
         hit = np.isin(self.users[:, None] << 32 | lists, self.pairs)
-        ideal = GAIN.cumsum()[self.counts.clip(max=LENGTH) - 1]
-        return hit @ GAIN[: hit.shape[1]] / ideal, hit.sum(1) / self.counts
+        ndcg = hit @ GAIN[: hit.shape[1]] / GAIN.cumsum()[self.counts.clip(max=LENGTH) - 1]
+        return {LIST_METRICS[0]: ndcg, LIST_METRICS[1]: hit.sum(1) / self.counts}
+
+    def coverage(self, lists: np.ndarray) -> float:
+        return len(np.unique(lists[lists >= 0])) / self.items
+
+    def means(self, lists: np.ndarray, prefix: str) -> dict[str, float]:
+        found = {name: float(own.mean()) for name, own in self.by_user(lists).items()}
+        found[LIST_METRICS[2]] = self.coverage(lists)
+        return {f"{prefix}/{name}": own for name, own in found.items()}
 
     def metrics(
         self, trained: Trained, fitted: Sequence[Exclusion], prefix: str, by: str = "watch"
     ) -> dict[str, float]:
-        if not len(self.users):
-            return {}
-        lists = self.lists(trained, fitted, by)
-        values = [float(own.mean()) for own in self.by_user(lists)]
-        values.append(len(np.unique(lists[lists >= 0])) / self.items)
-        return {f"{prefix}/{name}": own for name, own in zip(LIST_METRICS, values, strict=True)}
+        return self.means(self.lists(trained, fitted, by), prefix) if len(self.users) else {}
 
 
 def list_report(

@@ -10,14 +10,15 @@ import torch
 
 from starcast.data.catalogue import ITEMS, USERS
 from starcast.data.columns import listed, plain
-from starcast.data.features import item_columns, other_columns
+from starcast.data.features import cells_of
 from starcast.data.genres import genre_key, listed_names
 from starcast.data.history import Csr
-from starcast.data.joining import Joined, named_columns
+from starcast.data.joining import keyed
+from starcast.data.ledger import SIDES
 from starcast.data.reading import Source, table_of
 from starcast.data.values import among, distinct_ids
 from starcast.errors import require
-from starcast.inference.content import SIDES, write_rows
+from starcast.inference.content import write_rows
 from starcast.inference.trained import Trained
 from starcast.messages import printable
 from starcast.models.contracts import DataDescription
@@ -36,12 +37,10 @@ def with_arrivals(trained: Trained, side: str, source: Source, text_model: str |
         f"this model has learned nothing from a table of {side}s; train with data.{side}s",
     )
     table, content = table_of(source, 2), trained.content[side]
-    keys = named_columns(table, side, catalogue.dialect.columns.get(side)) if table.header else [0]
-    require(keys, f"{table.name} has no column of {side} ids; name it {side!r}")
-    joined = Joined(table, keys[0], "")
+    joined = keyed(table, side, catalogue.dialect.columns.get(side))
     given = distinct_ids(joined.ids)
     ids = given.filter(~among(given, catalogue.ids[n]))
-    cells = item_columns(joined, ids) if n else other_columns(joined, ids)
+    cells = cells_of(side, joined, ids)
     cells = {plain(name): own[:-1] for name, own in cells.items()}
     wanted = [own for own in content.schema if own.values]
     for feature in (own for own in wanted if own.model and plain(own.name) in cells):
@@ -107,4 +106,6 @@ def with_arrivals(trained: Trained, side: str, source: Source, text_model: str |
             for own in (history.fitted, history.held_out)
         )
         history = replace(history, fitted=next(lists), held_out=next(lists))
-    return replace(trained, model=model, exposure=exposure, catalogue=catalogue, history=history)
+    return replace(
+        trained, model=model, exposure=exposure, catalogue=catalogue, history=history, ledger=None
+    )

@@ -29,7 +29,8 @@ from starcast.inference.description import (
     section,
     with_tensors,
 )
-from starcast.inference.store import checksum, read_history, reading, write_history
+from starcast.inference.store import read_history, write_history
+from starcast.inference.tensors import checksum, reading
 from starcast.models.model import RatingModel
 
 ITEMS = "items.parquet"

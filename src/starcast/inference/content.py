@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from starcast.data.catalogue import Catalogue
+from starcast.data.ledger import SIDES
 from starcast.data.schema import take
 from starcast.models.content import EMPHASIS, MOST_ROWS, Content
 from starcast.models.exposure import Exposure
@@ -14,7 +15,6 @@ from starcast.models.factorization import Factorization
 from starcast.models.model import RatingModel, altered
 from starcast.threads import workers
 
-SIDES = ("user", "item")
 TASTES = 12  # directions that the factors are judged by
 
 

@@ -2,17 +2,15 @@
 
 import json
 import logging
-import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import pad
 
 from starcast.data import contexts
-from starcast.errors import StarcastError, require
+from starcast.errors import require
 from starcast.files import replacing, require_free
 from starcast.folders import require_unclaimed
 from starcast.inference.checkpoint import load_checkpoint, read_checkpoint
@@ -20,9 +18,8 @@ from starcast.inference.description import OwnParts, describe
 from starcast.inference.privacy import without_history, without_users
 from starcast.inference.store import load_model, save_model
 from starcast.inference.trained import Trained
-from starcast.messages import silenced
+from starcast.messages import learn_the_rest
 from starcast.models.factorization import Factorization
-from starcast.models.model import Batch, RatingModel
 
 log = logging.getLogger("starcast")
 FORMATS = ("model", "onnx", "parquet")
@@ -44,6 +41,9 @@ def export(
     if source.is_file() and not trained.history:
         log.warning(f"{source} is away from its run: no titles, and lists go by popularity")
     require(trained.history or not with_history, f"{source} has no history to include")
+    if (share := trained.share() or 1) < 1:
+        log.info(learn_the_rest(share, source if trained.ledger else "RUN"))
+    trained = replace(trained, ledger=None)
     if items_only:
         trained = without_users(trained)
     if form == "model":
@@ -54,9 +54,14 @@ def export(
     with replacing(folder) as draft:
         draft.mkdir()
         if form == "onnx":
-            shown = trained if with_history else without_history(trained)
-            _write_onnx(shown.timeless.without_pairs(), draft / "model.onnx")
-        tables = _parameters(trained) if form == "parquet" else _id_tables(trained)
+            from starcast.inference.graphs import write_lists, write_pairs
+
+            plain = without_history(trained)
+            write_lists(plain, draft / "recommend.onnx")
+            if trained.model.head.scale.rated:
+                shown = trained if with_history else plain
+                write_pairs(shown.timeless.without_pairs(), draft / "model.onnx")
+        tables = _parameters(trained, with_history) if form == "parquet" else _id_tables(trained)
         if trained.model.context:
             tables["contexts"] = _contexts(trained)
         if with_history:
@@ -64,46 +69,6 @@ def export(
         for name, table in tables.items():
             pq.write_table(table, draft / f"{name}.parquet")
         (draft / "head.json").write_text(json.dumps(_head(trained), indent=2))
-
-
-class _Graph(nn.Module):
-    def __init__(self, model: RatingModel) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(
-        self, user: Tensor, item: Tensor, context: Tensor | None = None
-    ) -> tuple[Tensor, ...]:
-        score, head = self.model(Batch(user, item, user, None, context)), self.model.head
-        if not head.scale.levels:
-            return (head.predict(score, user),)
-        # Differences, because runtimes lack the accurate tails that `probabilities` relies on.
-        above = pad(pad(head.exceedance(score, user), (1, 0), value=1), (0, 1))
-        return head.predict(score, user), above[:, :-1] - above[:, 1:]
-
-
-def _write_onnx(model: RatingModel, file: Path) -> None:
-    batch, outputs = torch.export.Dim("batch"), 1 + bool(model.head.scale.levels)
-    inputs = {name: torch.zeros(3, dtype=torch.int64) for name in ("user", "item")}
-    if model.context:
-        inputs["context"] = model.context.usual.repeat(3, 1)
-    with silenced("torch.onnx", "onnxscript", "onnx_ir"), warnings.catch_warnings(action="ignore"):
-        try:
-            program = torch.onnx.export(
-                _Graph(model).eval(),
-                tuple(inputs.values()),
-                input_names=[*inputs],
-                output_names=["prediction", "probabilities"][:outputs],
-                dynamic_shapes=({0: batch},) * len(inputs),
-                verbose=False,
-            )
-        except torch.onnx.OnnxExporterError as error:
-            cause = str(error.__cause__ or error).strip().splitlines()[0]
-            raise StarcastError(f"torch.onnx cannot export this model: {cause}") from error
-    assert program is not None
-    for node in program.model.graph:
-        node.metadata_props.clear()  # stack traces, with the paths of this installation
-    program.save(file)
 
 
 def _id_tables(trained: Trained) -> dict[str, pa.Table]:
@@ -116,7 +81,7 @@ def _id_tables(trained: Trained) -> dict[str, pa.Table]:
     return tables
 
 
-def _parameters(trained: Trained) -> dict[str, pa.Table]:
+def _parameters(trained: Trained, with_history: bool) -> dict[str, pa.Table]:
     scorer, catalogue = trained.factorization("Parquet"), trained.catalogue
     require(type(scorer) is Factorization, "Parquet needs model=factorization")
     plain, tables, head = scorer.timeless(), _id_tables(trained), trained.model.head
@@ -134,13 +99,18 @@ def _parameters(trained: Trained) -> dict[str, pa.Table]:
             columns["noise"] = torch.ones_like(columns["bias"]) * noise
             columns["doubt"] = torch.zeros_like(columns["bias"])
         wide = {"cutpoint": getattr(head, f"{side}_cutpoints", None)}
+        if side == "item":
+            wide |= {"watch": trained.exposure.item_factors, "evidence": trained.exposure.evidence}
+        elif with_history:
+            wide["watch"] = trained.exposure.user_factors
         if context := trained.model.context:
             wide["context"] = context.get_buffer(f"{side}_effect")[:, context.slot[1:]]
         for name, table in (wide | {"factor": getattr(plain, f"{side}_factors")}).items():
             if table is not None:
                 columns |= {f"{name}_{n + 1}": column for n, column in enumerate(table.T)}
-        for name, column in columns.items():
-            tables[f"{side}s"] = tables[f"{side}s"].append_column(name, pa.array(column.numpy()))
+        ids = tables[f"{side}s"]
+        ids = dict(zip(ids.column_names, ids.columns, strict=True))
+        tables[f"{side}s"] = pa.table(ids | {name: own.numpy() for name, own in columns.items()})
     years = {"year": pa.array(catalogue.years, pa.int32()), "bias": scorer.year_bias.numpy()}
     genres = {"genre": pa.array(catalogue.genres, pa.string()), "bias": scorer.genre_bias.numpy()}
     features = {"features": _features(trained)} if trained.content else {}
@@ -187,4 +157,6 @@ def _history(trained: Trained) -> pa.Table:
 def _head(trained: Trained) -> dict[str, object]:
     name = describe(trained.model, trained.catalogue)["head"]
     words = {"words": levels} if (levels := trained.catalogue.dialect.levels) else {}
-    return {"head": name} | words | trained.model.head.facts()
+    return (
+        {"head": name, "high": trained.model.head.scale.liked} | words | trained.model.head.facts()
+    )

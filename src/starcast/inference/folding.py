@@ -21,6 +21,7 @@ from starcast.inference.trained import Trained, UserPrior
 from starcast.models.exposure import Exposure
 from starcast.models.factorization import Factorization
 from starcast.models.heads import Head, Score
+from starcast.models.linalg import solve_definite
 from starcast.models.model import Batch, RatingModel, altered, with_rows
 from starcast.models.sequence import Sequence
 from starcast.models.time_terms import WindowBias
@@ -68,8 +69,14 @@ class _Past(NamedTuple):
 
 
 class Folding:
-    def __init__(self, trained: Trained) -> None:
-        self.trained, self.scorer = trained, trained.factorization("folding users in")
+    """Unless the ratings are `timed`, it works as an export does, which has no time terms."""
+
+    def __init__(self, trained: Trained, timed: bool) -> None:
+        self.scorer = trained.factorization("folding users in")
+        if not timed and (self.scorer.drifts or self.scorer.window_biases):
+            self.scorer = self.scorer.without_time_terms()
+            trained = replace(trained, model=altered(trained.model, scorer=self.scorer))
+        self.trained = trained
         self.slopes, self.root = trained.prior or learn_prior(trained)
         self.items = pad(self.scorer.item_factors, (0, 1), value=1) @ self.root
 
@@ -97,7 +104,10 @@ class Folding:
             model.scorer.user_shift.zero_()
         if batch.size and model.head.scale.rated:
             past = _Past(fitted, kept, kept / before.clip(min=1))
-            self._fit(model, batch, _features(watched, counts) @ self.slopes, given, past)
+            spans = {
+                u: slice(*given.starts[u : u + 2]) for u in np.flatnonzero(given.counts).tolist()
+            }
+            self._fit(model, batch, _features(watched, counts) @ self.slopes, spans, past)
         if isinstance(model.scorer, Sequence):
             model.scorer.take_in(batch)
         users = pa.table({"id": new.ids, "ratings": counts[:-1].cpu().numpy()})
@@ -110,6 +120,13 @@ class Folding:
             UserPrior(self.slopes, self.root),
             {side: own for side, own in trained.content.items() if side == "item"},
         )
+
+    def fit_newcomer(
+        self, model: RatingModel, batch: Batch, watched: Tensor, count: Tensor
+    ) -> None:
+        """For a model of one user, who had no ratings. It can be traced."""
+        past = _Past(Csr.empty(1), np.zeros(1, int), np.zeros(1))
+        self._fit(model, batch, _features(watched, count) @ self.slopes, {0: slice(None)}, past)
 
     def _of_users(self, rows: Tensor, batch: Batch) -> RatingModel:
         """The model of these rows, with window biases of zero for this batch."""
@@ -145,18 +162,18 @@ class Folding:
         return identity.addmm(self.items[item].T * weight, self.items[item])
 
     def _fit(
-        self, model: RatingModel, batch: Batch, prior: Tensor, given: Csr, past: _Past
+        self, model: RatingModel, batch: Batch, prior: Tensor, given: dict[int, slice], past: _Past
     ) -> None:
-        """Write the parameters of the users who were `given` ratings into the model."""
+        """Write the parameters of the users who were `given` rows of the batch into the model."""
         scorer, head = cast(Factorization, model.scorer), model.head
-        users = np.flatnonzero(given.counts).tolist()
-        fresh = torch.from_numpy((1 - past.share) * (given.counts > 0)).to(prior)
+        chosen = np.isin(np.arange(len(prior)), [*given])
+        fresh = torch.from_numpy((1 - past.share) * chosen).to(prior)
         scorer.user_factors.lerp_(prior[:, :-2], fresh[:, None])
         scorer.user_bias.lerp_(prior[:, -2], fresh)
         if scorer.uncertainty:
             posterior = scorer.uncertainty.user_variance
             expected = posterior.lerp(prior[:, -1].exp().minimum(posterior[-1]), fresh)
-            posterior[users] = 0
+            posterior.mul_(torch.from_numpy(~chosen).to(prior))
         score, z = model(batch), prior.new_zeros(len(prior), len(self.root))
         biases = (
             []
@@ -169,18 +186,14 @@ class Folding:
             if step == NEWTON_STEPS - 1:
                 head.adapt(score, batch.rating, batch.user, torch.from_numpy(past.counts).to(prior))
             pull, weight = _derivatives(head, score, batch)
-            for user in users:
-                rows, known = (
-                    slice(*given.starts[user : user + 2]),
-                    self._precision(model, user, past),
-                )
+            for user, rows in given.items():
+                known = self._precision(model, user, past)
                 design = self.items.index_select(0, batch.item[rows])
-                factor = torch.linalg.cholesky_ex(known.addmm(design.T * weight[rows], design)).L
                 slope = pull[rows] @ design - known @ z[user]
-                move = torch.cholesky_solve(slope[:, None], factor)[:, 0]
+                move = solve_definite(known.addmm(design.T * weight[rows], design), slope)
                 z[user] += move
-                score.mean[rows] += (change := design @ move)
-                pull[rows] -= weight[rows] * change
+                score.mean[rows].add_(change := design @ move)
+                pull[rows].sub_(weight[rows] * change)
             for bias, (window, timed) in zip(biases, windows, strict=True):
                 variance = bias.variance * head.deviation(Score(z.new_ones(1))) ** 2
                 slope, curve = (window.bincount(v * timed, len(bias.keys)) for v in (pull, weight))

@@ -24,7 +24,7 @@ def without_history(trained: Trained) -> Trained:
     if trained.folds_in:
         trained = replace(trained, prior=trained.prior or learn_prior(trained))
     exposure = exposure.estimated(exposure.taste_slopes(*trained.taste()), *trained.taste())
-    return replace(trained, exposure=exposure, history=None)
+    return replace(trained, exposure=exposure, history=None, ledger=None)
 
 
 def without_users(trained: Trained) -> Trained:

@@ -1,4 +1,4 @@
-"""Top-N lists and similar items, as tables."""
+"""Top-N lists and similar items and users, as tables."""
 
 import numpy as np
 import pandas as pd
@@ -6,11 +6,14 @@ import pyarrow as pa
 import torch
 from torch.nn.functional import normalize
 
+from starcast.data.ledger import SIDES
 from starcast.data.values import index_of
-from starcast.inference.ranking import Exclusion, top
+from starcast.inference.ranking import LEAST_EXPOSURE, Exclusion, top
 from starcast.inference.trained import Trained
+from starcast.models.model import Batch
+from starcast.threads import workers
 
-TRUSTED_RATINGS = 10  # an item with this many gets half its similarity
+TRUSTED_RATINGS = 10  # an item or a user with this many gets half its similarity
 
 
 def recommend(
@@ -40,17 +43,55 @@ def recommend(
     return result
 
 
-def similar(trained: Trained, item: int, n: int) -> pd.DataFrame:
-    """By the mean of two cosines: of the taste factors, and of who has rated the items."""
-    tables = [trained.exposure.evidence, trained.factors()[1]]
-    cosines = [normalize(t) @ normalize(t[item], dim=0) for t in tables if t[item].any()]
-    counts = trained.catalogue.row_counts[1]
+def audience(trained: Trained, item: int, n: int, by: str) -> pd.DataFrame:
+    """The best users for an item, among those who have ratings, but not of it."""
+    counts, history, exposure = trained.catalogue.row_counts[0], trained.history, trained.exposure
+    able = counts > 0
+    for lists in (history.fitted, history.held_out) if history else ():
+        owners = np.searchsorted(lists.starts, np.flatnonzero(lists.members == item), "right") - 1
+        able[owners[owners < len(able)]] = False
+    user = torch.from_numpy(np.flatnonzero(able)).to(trained.device)
+    model, batch = trained.timeless, Batch(user, torch.full_like(user, item), user, None)
+    with workers(trained.device):
+        score = model.scores(batch)
+    prediction, liking = model.head.predict(score, user), model.head.liking(score, user)
+    key = (exposure.user_factors @ exposure.item_factors[item])[user].clamp(min=LEAST_EXPOSURE)
+    best = (prediction if by == "rating" else key * liking).argsort(descending=True, stable=True)[
+        :n
+    ]
+    table = {
+        "item": pa.repeat(trained.catalogue.ids[1][item], len(best)),
+        "rank": np.arange(len(best)) + 1,
+        "user": trained.catalogue.ids[0].take(user[best].cpu().numpy()),
+    }
+    if model.head.scale.rated:
+        table |= {
+            "prediction": prediction[best].cpu().numpy(),
+            "p_high": liking[best].cpu().numpy(),
+        }
+    return pa.table(table).to_pandas()
+
+
+def similar(trained: Trained, side: str, row: int, n: int) -> pd.DataFrame:
+    """By the mean of two cosines: of the taste factors, and of who has rated what."""
+    exposure, number = trained.exposure, SIDES.index(side)
+    tables = [
+        exposure.evidence if number else exposure.user_factors[:, :-1],
+        trained.factors()[number],
+    ]
+    cosines = [
+        t @ normalize(t[row], dim=0) / t.norm(dim=1).clamp(min=1e-12)
+        for t in tables
+        if t[row].any()
+    ]
+    counts = trained.catalogue.row_counts[number]
     similarity = np.zeros(len(counts), np.float32)
     if cosines:
         similarity += torch.stack(cosines).mean(0).cpu().numpy()
     similarity *= counts / (counts + TRUSTED_RATINGS)
     order = np.argsort(-similarity[:-1], kind="stable")
-    order = order[(order != item) & (similarity[order] != 0)][:n]
-    items = trained.catalogue.items.take(order)
-    table = {"rank": np.arange(len(order)) + 1, "item": items["id"]}
-    return pa.table(table | {"similarity": similarity[order], "title": items["title"]}).to_pandas()
+    order = order[(order != row) & (similarity[order] != 0)][:n]
+    table = {"rank": np.arange(len(order)) + 1, side: trained.catalogue.ids[number].take(order)}
+    table["similarity"] = similarity[order]
+    titles = {"title": trained.catalogue.items["title"].take(order)} if number else {}
+    return pa.table(table | titles).to_pandas()

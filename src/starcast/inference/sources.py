@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from starcast.data.catalogue import Catalogue
-from starcast.data.columns import find, is_unnamed, listed
+from starcast.data.columns import Choice, find, is_unnamed, listed
 from starcast.data.history import Csr
 from starcast.data.joining import named_columns
 from starcast.data.ratings import Ratings
@@ -80,12 +80,19 @@ def read_candidates(ids: Ids, catalogue: Catalogue) -> np.ndarray:
 
 
 def read_pairs(
-    source: Source, catalogue: Catalogue, scale: Scale, rated: bool, timed: bool
+    source: Source,
+    catalogue: Catalogue,
+    scale: Scale,
+    rated: bool,
+    timed: bool,
+    weight: Choice = None,
 ) -> tuple[RawRows, Ratings]:
     """A file has to hold a known id; a DataFrame may be a single cold pair."""
     table, dialect = table_of(source, 2 + (rated and scale.rated)), catalogue.dialect
     chosen = dialect.choices(table.header, len(table.columns))
     chosen |= {} if scale.rated else {"rating": False}
+    if weight:
+        chosen["weight"] = weight
     context = RawRows.context_among(table, catalogue.contexts, dialect.width)
     raw = RawRows(table, rated, timed, chosen, dialect.missing, dialect.levels, context)
     if lacking := [own.name for own, at in zip(catalogue.contexts, context, strict=True) if not at]:

@@ -15,6 +15,7 @@ from starcast import parts
 from starcast.data import contexts
 from starcast.data.catalogue import Catalogue
 from starcast.data.history import Csr, History
+from starcast.data.ledger import Ledger
 from starcast.data.ratings import Ratings
 from starcast.devices import enough_memory
 from starcast.errors import require
@@ -82,6 +83,7 @@ class Trained:
     device: torch.device
     prior: UserPrior | None = None
     content: Mapping[str, Content] = field(default_factory=dict)  # by side
+    ledger: Callable[[], Ledger] | None = None  # reads the ratings, where they were kept
 
     @classmethod
     def finish(
@@ -97,6 +99,13 @@ class Trained:
         model = model.to(device).eval().requires_grad_(False)
         content = describe_rows(model, catalogue, exposure)
         return cls(model, exposure.to(device), catalogue, history, device, None, content)
+
+    def share(self) -> float | None:
+        """Of the ratings that its run was given, those that it was fitted on; None if not known."""
+        if "share" in self.model.arguments or not self.history:  # format 1 does not say
+            return self.model.arguments.get("share")
+        fitted = len(self.history.fitted.members)
+        return fitted / (fitted + len(self.history.held_out.members))
 
     def worth(self) -> dict[str, float]:
         """The share of the biases, and of the taste, that each feature explains."""

@@ -1,7 +1,8 @@
 """The inner loops of the fused solvers, in three versions with one signature.
 
 `reference` is plain PyTorch and runs anywhere; `cpu` is Numba; `cuda` is Triton. Each has an
-`_sgd` module that follows `SgdKernel` and a `_gibbs` module that follows `GibbsKernel`.
+`_sgd` module that follows `SgdKernel`, a `_gibbs` module that follows `GibbsKernel`, and a
+`_ratings` module that follows `RatingKernel`.
 """
 
 import torch

@@ -119,6 +119,67 @@ class Draw(NamedTuple):
     relaxation: float
 
 
+class Runs(NamedTuple):
+    """Ratings in consecutive runs, one for each row. `row` is each rating's, in a narrow type."""
+
+    starts: Tensor
+    row: Tensor
+
+
+class Latent(NamedTuple):
+    """`error` is a latent value less its score, and `place` is where it lies in its interval.
+
+    `sums` is [5, rows, levels]: of w, w place, w place^2, w error and w error place.
+    """
+
+    error: Tensor
+    place: Tensor
+    sums: Tensor
+
+
+class RatingKernel(Protocol):
+    """The other passes of a Gibbs step over the ratings. A `multiplier` of None is 1."""
+
+    def add_term(
+        self, out: Tensor, at: Runs | Tensor, values: Tensor, multiplier: Tensor | None
+    ) -> None:
+        """out += multiplier * the value of each rating's row, or of its index."""
+
+    def weights(self, runs: Runs, own: Tensor, index: Tensor, other: Tensor) -> Tensor:
+        """own[row] * other[index]."""
+
+    def update_effect(
+        self,
+        runs: Runs,
+        values: Tensor,
+        multiplier: Tensor | None,
+        weight: Tensor,
+        residual: Tensor,
+        draw: Draw,
+    ) -> None:
+        """`update_rows` for one value a row, with the multiplier as q."""
+
+    def moments(self, runs: Runs, weight: Tensor, residual: Tensor) -> Tensor:
+        """[rows, 3]: the sums of weight, of weight * residual, and of weight * residual^2."""
+
+    def draw_latent(
+        self,
+        runs: Runs,
+        level: Tensor,
+        edges: Tensor,
+        score: Tensor,
+        weight: Tensor,
+        uniform: Tensor,
+    ) -> Latent:
+        """N(score, 1 / weight) between `edges[row, level]` and the next edge, by inversion.
+
+        An interval over five deviations out gives about its nearer end.
+        """
+
+    def follow(self, runs: Runs, level: Tensor, shift: Tensor, latent: Latent) -> None:
+        """Keep each latent value's place, as the edges move by `shift`."""
+
+
 class GibbsKernel(Protocol):
     PIECE: int
     SCRATCH: tuple[int, int]  # the bytes that an update takes for each rating, and for each row

@@ -147,7 +147,8 @@ class Factorization(nn.Module):
         return bool(self.drifts or self.window_biases)
 
     @torch.no_grad()
-    def _without_time_terms(self) -> Self:
+    def without_time_terms(self) -> Self:
+        """The same scores for pairs without a time."""
         plain = altered(self, drifts=nn.ModuleDict(), window_biases=nn.ModuleList())
         biases: dict[str, Tensor] = {"user": self.user_bias, "item": self.item_bias}
         for side, drift in self.drifts.items():
@@ -162,13 +163,13 @@ class Factorization(nn.Module):
         return plain
 
     def without_times(self) -> Self:
-        """The same scores for pairs without a time, and no trace of when anyone rated."""
-        return self._without_time_terms()
+        """With no trace of when anyone rated."""
+        return self.without_time_terms()
 
     @torch.no_grad()
     def timeless(self) -> Self:
-        """Like `without_times`, from factors and two biases alone."""
-        plain = self._without_time_terms()
+        """Like `without_time_terms`, from factors and two biases alone."""
+        plain = self.without_time_terms()
         plain.item_bias = nn.Parameter(plain.item_bias + self.content_bias(), False)
         plain.year_bias = plain.genre_bias = nn.Parameter(self.year_bias[:0], False)
         plain.item_year, plain.item_genres = self.item_year * 0, self.item_genres[:, :0]
@@ -211,7 +212,7 @@ class Factorization(nn.Module):
 
         def dot(user: Tensor, item: Tensor) -> Tensor:
             p, q = self.user_factors.index_select(0, user), self.item_factors.index_select(0, item)
-            return p.mul_(q).sum(1)
+            return q.mul_(p).sum(1)
 
         if user.is_cuda or torch.is_grad_enabled() or torch.compiler.is_exporting():
             return dot(user, item)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import one_hot, pad
+from torch.nn.functional import pad
 
 from starcast.data.scale import Scale
 from starcast.errors import require
@@ -136,7 +136,7 @@ class Head(nn.Module, ABC):
     ) -> tuple[Tensor, Tensor]:
         """The standardized cutpoints below and above each rating; infinite at the scale's ends."""
         level, last = self.level(rating)[:, None], self.scale.levels - 1
-        cutpoints = self.cutpoints(user).expand(len(level), -1)
+        cutpoints = self.cutpoints(user).expand(level.shape[0], -1)
         unit = self.deviation(score) if deviation is None else deviation
 
         def edge(index: Tensor) -> Tensor:
@@ -235,7 +235,9 @@ class OrdinalHead(Head):
         if cutpoints is None:
             return
         expected = -self.exceedance(score, user).diff()
-        observed = one_hot(self.level(rating), levels)[:, 1:-1].float()
+        observed = (
+            self.level(rating)[:, None] == torch.arange(1, levels - 1, device=user.device)
+        ).float()
         start = (LEVEL_RATINGS + earlier[:, None] / levels).expand(-1, levels - 2)
         used, due = (start.index_add(0, user, counts) for counts in (observed, expected))
         moved = pad((cutpoints.diff() * used / due).cumsum(1), (1, 0))

@@ -10,6 +10,7 @@ from starcast.threads import parallel_map, spans
 
 ROWS, CUDA_ROWS = 2048, 1 << 18
 POWER_ITERATIONS = 3
+SQUARINGS = 15  # enough for a norm of some thousands, and a Newton step may fall short
 MAX_VALUES = 1 << 26  # users and items times directions: 268 MB
 
 
@@ -72,7 +73,7 @@ def leading_directions(
 ) -> Iterator[Directions]:
     """Subspace iteration on D^-d R D^-d, with D the counts and d the damping: each side in turn."""
     start = torch.randn(len(columns.counts), size, generator=torch.Generator().manual_seed(seed))
-    basis = start.to(rows.counts.device)
+    basis = start.to(rows.counts.device, torch.float32)
     for own, other in [(rows, columns), (columns, rows)] * iterations:
         basis *= other.counts[:, None] ** -damping
         scaled = own.times(basis).mul_(own.counts[:, None] ** -damping)
@@ -81,3 +82,18 @@ def leading_directions(
         root = (strength + 1e-6 * strength[0]).sqrt()
         basis = times(scaled, rotation / root, out=scaled)
         yield Directions(basis, strength, root)
+
+
+def solve_definite(matrix: Tensor, right: Tensor) -> Tensor:
+    """For a matrix that is the identity plus a positive one.
+
+    ONNX has no solver, so there it is the product of (1 + R^2^k), with R = 1 - matrix / its norm.
+    """
+    if not torch.compiler.is_exporting():
+        return torch.cholesky_solve(right[:, None], torch.linalg.cholesky_ex(matrix).L)[:, 0]
+    norm = matrix.square().sum().sqrt().double()
+    rest = torch.eye(len(matrix), dtype=torch.float64) - matrix.double() / norm
+    solution = right.double()[:, None] / norm
+    for _ in range(SQUARINGS):
+        solution, rest = solution + rest @ solution, rest @ rest
+    return solution[:, 0].float()

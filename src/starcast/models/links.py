@@ -27,10 +27,14 @@ def _normal_survival(x: Tensor) -> Tensor:
 
 def _normal_log_survival(x: Tensor) -> Tensor:
     # Several times faster than log_ndtr. Where erfc would underflow, its series takes over.
-    far = x.clamp(min=12)
+    # ONNX has only 1 - erf, which does so much sooner.
+    edge = 4 if torch.compiler.is_exporting() else 12
+    far = x.clamp(min=edge)
     square = far * far
-    series = ((1 - (1 - 3 / square) / square) / far).log() - (square + math.log(2 * math.pi)) / 2
-    return torch.where(x > 12, series, _normal_survival(x.clamp(max=12)).log())
+    series = ((1 - (1 - (3 - 12 / square) / square) / square) / far).log() - (
+        square + math.log(2 * math.pi)
+    ) / 2
+    return torch.where(x > edge, series, _normal_survival(x.clamp(max=edge)).log())
 
 
 def _hazard(x: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from starcast.models.heads import Head, Score
 from starcast.threads import parallel_map, spans
 
 Module = TypeVar("Module", bound=nn.Module)
-Arguments: TypeAlias = dict[str, dict[str, Any]]
+Arguments: TypeAlias = dict[str, Any]
 FEW_SPANS = 8
 
 
@@ -129,8 +129,13 @@ def altered(module: Module, **parts: Tensor | nn.Module) -> Module:
     twin = copy.copy(module)
     vars(twin).update({k: v.copy() for k, v in vars(module).items() if isinstance(v, dict)})
     for name, part in parts.items():
-        frozen = isinstance(getattr(module, name), nn.Parameter) and isinstance(part, Tensor)
-        setattr(twin, name, nn.Parameter(part, False) if frozen else part)  # type: ignore[arg-type]
+        if name in module._parameters and isinstance(part, Tensor):
+            traced = (
+                torch.compiler.is_exporting()
+            )  # a new Parameter would be cut off from the graph
+            twin._parameters[name] = part if traced else nn.Parameter(part, False)  # type: ignore[assignment]
+        else:
+            setattr(twin, name, part)
     return twin
 
 

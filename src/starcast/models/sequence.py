@@ -150,7 +150,7 @@ class Sequence(Factorization):
         held = count.clamp(max=item.shape[1])
         tokens = self.item_vectors(item.flatten()).view(*item.shape, -1)
         states = self.transformer(tokens, level.long(), time, count - held)
-        return states[torch.arange(len(item), device=item.device), (held - 1).clamp(min=0)]
+        return states.take_along_dim((held - 1).clamp(min=0)[:, None, None], 1)[:, 0]
 
     def outputs(self, state: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
         """`user_shift` and `user_next` for these states."""
@@ -174,15 +174,11 @@ class Sequence(Factorization):
 
     @torch.no_grad()
     def remember(self, new: Batch) -> None:
-        """Add ratings to the histories. One without a time is a day later than all others."""
+        """Add ratings to the histories."""
         length, device = self.user_items.shape[1], new.user.device
         held = torch.arange(length, device=device) < self.user_count[:, None]
         old, user, item = held.nonzero()[:, 0], new.user.long(), new.item.long()
-        time = (
-            torch.full_like(user, math.nan, dtype=torch.float64) if new.time is None else new.time
-        )
-        latest = self.user_last.scatter_reduce(0, user, time.nan_to_num(-math.inf), "amax")
-        time = time.where(~time.isnan(), latest[user] + DAY)
+        time = dated(user, new.time, self.user_last)
         again = torch.isin((old << 32) + self.user_items[held], (user << 32) + item)
         self.user_count = self.user_count.index_add(0, user, torch.ones_like(user))
         self.user_count.index_add_(0, old, -again.long())
@@ -207,6 +203,24 @@ class Sequence(Factorization):
     def take_in(self, new: Batch) -> None:
         self.remember(new)
         self.publish(self.states())
+
+    def reading(self, item: Tensor, rating: Tensor, time: Tensor) -> Self:
+        """For a scorer of one user: with this as their whole history. It can be traced."""
+        count, length = torch.ones_like(item).sum()[None], self.user_items.shape[1]
+        time = dated(torch.zeros_like(item), time, self.user_last)
+        # One more rating, which comes last, keeps an empty history from being a special case.
+        item, level, time = (
+            pad(item, (0, 1)),
+            pad(self.level(rating), (0, 1)),
+            pad(time, (0, 1), value=1e18),
+        )
+        order = self.item_lot[item].argsort()
+        order = order[time[order].argsort()]  # ONNX's sort is stable
+        latest = order[(torch.arange(length) + (count - length).clamp(min=0)).minimum(count)][None]
+        shift, following = self.outputs(
+            self.state(item[latest], level[latest], time[latest], count), count
+        )
+        return altered(self, user_shift=shift, user_next=following)
 
     def without_times(self) -> Self:
         """No history, and nothing that was made from one: `take_in` brings both back."""
@@ -247,6 +261,13 @@ class Sequence(Factorization):
         if time is not None:
             recent = recent.masked_fill(time < self.user_last.index_select(0, user), 0)
         return score._replace(mean=score.mean + recent)
+
+
+def dated(user: Tensor, time: Tensor | None, last: Tensor) -> Tensor:
+    """Where a time is missing, it is a day after all the user's others, and after their `last`."""
+    time = torch.full_like(user, math.nan, dtype=torch.float64) if time is None else time
+    given = time.where(~time.isnan(), last[user])
+    return time.where(~time.isnan(), last.scatter_reduce(0, user.long(), given, "amax")[user] + DAY)
 
 
 def in_order(user: Tensor, time: Tensor, lot: Tensor) -> Tensor:

@@ -157,3 +157,20 @@ def study_coefficients(coefficients: pd.DataFrame) -> Figure:
             )
         axes.legend(frameon=False)
     return figure
+
+
+def differences(table: pd.DataFrame, title: str) -> Figure:
+    """For each `run`, its `difference` in each `group`, from `low` to `high`."""
+    figure, [axes] = _figure((title, "", "less the first run"))
+    groups, runs = list(table.group.unique()), list(table.run.unique())
+    axes.axhline(0, color=GREY, linewidth=1)
+    handles = []
+    for number, run in enumerate(runs):
+        own = table[table.run == run]
+        x = own.group.map(groups.index) + 0.5 * (number - (len(runs) - 1) / 2) / len(runs)
+        handles += axes.plot(x, own.difference, "o")
+        axes.vlines(x, own.low, own.high, handles[-1].get_color())
+    axes.set_xticks(range(len(groups)), groups, fontsize=8)
+    for label in axes.legend(handles, map(printable, runs), frameon=False).get_texts():
+        label.set_parse_math(False)
+    return figure

@@ -18,6 +18,7 @@ class Section:
     text: list[str]
     figures: list[Figure] = field(default_factory=list)
     tables: list[pd.DataFrame] = field(default_factory=list)
+    wide: bool = False  # one figure or table a line
 
 
 def _source(figure: Figure) -> str:

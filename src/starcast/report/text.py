@@ -62,3 +62,14 @@ def analysis_table(table: pd.DataFrame) -> str:
                 f"Against {title}: change in RMSE, and likelihood-ratio test\n{aligned(own)}"
             )
     return "\n\n".join(parts)
+
+
+def comparison_text(table: pd.DataFrame, settings: pd.DataFrame, rows: str) -> str:
+    formats = dict.fromkeys(("difference", "low", "high"), "{:+.4f}".format)
+    shown = table.assign(metric=table.metric.mask(table.metric.duplicated(), ""))
+    lines = [
+        f"Each run less {table.run.iloc[0]}, on {rows}. Intervals are 95%.\n",
+        shown.to_string(index=False, na_rep="", formatters=formats, float_format="{:.4f}".format),
+        f"\n{settings.to_string(index=False)}" if len(settings) else "\nNo setting differs.",
+    ]
+    return printable("\n".join(lines))

@@ -1,9 +1,10 @@
 """What the Lightning module asks of a solver."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,10 +12,45 @@ from torch import Tensor
 
 from starcast import kernels
 from starcast.data.dataset import Dataset
+from starcast.data.ratings import Ratings
 from starcast.models.heads import Head
 from starcast.models.model import Batch, RatingModel
 from starcast.threads import parallel_map
 from starcast.world import World
+
+WARM_EPOCHS, WARM_RATE = 0.15, 0.3  # shares of the usual ones, for descent that starts warm
+
+
+class Start(NamedTuple):
+    """A model to go on from, which has the same rows and was fitted on most of the ratings.
+
+    `known` is, for each user row and each item row, the share of its ratings that are no news.
+    """
+
+    model: RatingModel
+    known: tuple[Tensor, Tensor]
+    news: float  # the share of all the ratings that are
+    added: Batch  # the ratings that it was not fitted on
+    effort: float = 1.0
+
+    @classmethod
+    def of(
+        cls,
+        model: RatingModel,
+        before: Sequence[np.ndarray],
+        now: Sequence[np.ndarray],
+        kept: Sequence[np.ndarray],
+        added: Ratings,
+    ) -> "Start":
+        """From each side's counts of ratings: then, now, and those that are in both."""
+        most = [np.maximum(*own).clip(min=1) for own in zip(before, now, strict=True)]
+        users, items = (torch.from_numpy(a / b).float() for a, b in zip(kept, most, strict=True))
+        news = 1 - kept[1].sum() / max(before[1].sum(), now[1].sum())
+        return cls(model, (users, items), float(news), Batch.of(added, model.device))
+
+    def length(self, usual: int, least: float) -> int:
+        """Of the fit: a share of the `usual` one, which grows with the news from the `least`."""
+        return math.ceil(usual * min(self.effort * max(least, 1.8 * self.news), 1))
 
 
 @dataclass(frozen=True)
@@ -31,8 +67,8 @@ class Problem:
     seed: int
     unseen: Batch | None = None
     last_epoch: int | None = None
-    earlier: RatingModel | None = None  # fitted on most of these ratings, to start from
-    judge: Callable[[], float] | None = None  # the NDCG of the model's lists on the unseen rows
+    earlier: Start | None = None
+    judge: Callable[[], np.ndarray] | None = None  # each user's NDCG on the unseen rows
 
     @property
     def device(self) -> torch.device:

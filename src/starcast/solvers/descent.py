@@ -43,6 +43,7 @@ class Descent(Solver):
     """A subclass calls `optimize` once it knows its length, and `advance` before each step."""
 
     several_processes = weighs = True
+    peak = 1.0  # the share of the stated learning rate that it starts at
     economy = "Lower solver.batch_size, or make the model smaller"
     settings: DescentSettings
 
@@ -60,6 +61,8 @@ class Descent(Solver):
         settings, make = self.settings, self.settings.optimizer
         make = partial(OPTIMIZERS[make.lower()]) if isinstance(make, str) else make
         optimizer = make(learned, **{"lr": settings.lr} | make.keywords | settings.options)
+        for group in optimizer.param_groups:
+            group["lr"] *= self.peak
         if not settings.scheduler:
             return optimizer, None
         options = dict(settings.scheduler.keywords)

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,6 +24,11 @@ class Draws:
         return torch.randn(shape, generator=self.generator, device=self.device)
 
     def uniform(self, *shape: int) -> Tensor:
+        if self.device.type == "cpu" and math.prod(shape) > 4096:  # NumPy is twice as fast
+            seed = int(torch.randint(1 << 62, (), generator=self.generator))
+            return torch.from_numpy(
+                np.random.Generator(np.random.SFC64(seed)).random(shape, np.float32)
+            )
         return torch.rand(shape, generator=self.generator, device=self.device)
 
     def gamma(self, shape: Tensor) -> Tensor:
@@ -32,10 +38,3 @@ class Draws:
     def choice(self, log_weights: Tensor) -> Tensor:
         """One index, shape [1], by the Gumbel maximum."""
         return (log_weights - (-self.uniform(len(log_weights)).log()).log()).argmax(0, keepdim=True)
-
-
-def truncated_normal(lower: Tensor, upper: Tensor, uniform: Tensor) -> Tensor:
-    """N(0, 1) between the bounds. An interval over five deviations out gives its nearer end."""
-    root, edge = math.sqrt(2), 1 - torch.finfo(lower.dtype).eps
-    mass = (lower / root).erf_().lerp_((upper / root).erf_(), uniform).clamp_(-edge, edge)
-    return mass.erfinv_().mul_(root).clamp_(lower, upper)

@@ -24,10 +24,10 @@ from starcast.kernels.interface import (
 from starcast.models.contracts import Costs
 from starcast.models.factorization import Factorization
 from starcast.models.heads import GaussianHead, Head, Score
-from starcast.models.model import Batch
+from starcast.models.model import Batch, RatingModel
 from starcast.models.penalty import ContentBiases
 from starcast.solvers import objective
-from starcast.solvers.base import Problem, Solver
+from starcast.solvers.base import WARM_EPOCHS, WARM_RATE, Problem, Solver, Start
 from starcast.solvers.calibration import Calibration
 from starcast.solvers.rotation import Rotation
 from starcast.threads import parallel_map, pieces
@@ -67,10 +67,24 @@ def _squared(head: Head) -> bool:
     return type(head).loss is GaussianHead.loss
 
 
+@torch.no_grad()
+def _take_over(start: Start, model: RatingModel, counts: tuple[Tensor, Tensor]) -> None:
+    """Copy a factorization's parameters. Rows that it did not know keep their first values."""
+    own, earlier = (
+        cast(Factorization, model.scorer),
+        cast(Factorization, start.model.scorer).timeless(),
+    )
+    for side, known, count in zip(("user", "item"), start.known, counts, strict=True):
+        rows = (known.to(count.device) > 0) & (count > 0)
+        for name in (f"{side}_factors", f"{side}_bias"):
+            getattr(own, name)[rows] = getattr(earlier, name)[rows]
+    model.head.load_state_dict(start.model.head.state_dict())
+
+
 class Sgd(Solver):
     """A row's step is lr * (its ratings + 50)^-0.4, and falls linearly to zero over the fit."""
 
-    several_processes = True
+    several_processes = starts_warm = True
     memory = (24, 12)
     economy = "Lower model.rank, or share the ratings among more GPUs with trainer.devices"
     Settings = SgdSettings
@@ -92,6 +106,7 @@ class Sgd(Solver):
     def __init__(self, problem: Problem, **arguments: Any) -> None:
         super().__init__(problem)
         settings, head = SgdSettings(**arguments), problem.model.head
+        settings.lr *= WARM_RATE if problem.earlier else 1
         scorer = cast(Factorization, problem.model.scorer)
         self.settings, self.epochs = settings, settings.epochs
         self.kernels = problem.kernels(settings.kernels)
@@ -122,6 +137,9 @@ class Sgd(Solver):
         generators = [problem.generator(0, side) for side in range(2)]
         regularizer = scorer.regularizer((user_costs, item_costs), counts)
         regularizer.start(settings.init * self.unit**0.5, generators)
+        if start := problem.earlier:
+            _take_over(start, problem.model, counts)
+            self.epochs = start.length(self.epochs, WARM_EPOCHS)
         weight = (counts[1] > 0) / self.items.terms[:, BIAS_STEP].clamp(min=1e-9)
         self.content = ContentBiases(scorer, weight)
         self.steps = [side.terms[:, STEP].clone() for side in (self.users, self.items)]

@@ -1,13 +1,16 @@
 """Ranking a sweep's trials."""
 
+import json
 import statistics
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from starcast.errors import require
-from starcast.sweeps.results import Points, read_result
+from starcast.evaluation.paired import Bootstrap
+from starcast.sweeps.results import SUMS, Points, read_result, trial_folder
 
 
 def leaderboard(folder: Path, points: Points, objective: str, maximize: bool) -> pd.DataFrame:
@@ -19,6 +22,7 @@ def leaderboard(folder: Path, points: Points, objective: str, maximize: bool) ->
     ]
     swept = list(dict.fromkeys(key.lstrip("+") for point in points.values() for key in point))
     table = pd.DataFrame(_over_seeds(rows, swept) if "seed" in swept else rows)
+    members = table.get("members", [[row["trial"]] for row in rows])
     errors = table.get("error", pd.Series(["all were pruned"])).dropna()
     require(objective in table, f"no trial finished: {errors.iloc[0] if len(errors) else ''}")
     metrics = sorted(
@@ -28,7 +32,26 @@ def leaderboard(folder: Path, points: Points, objective: str, maximize: bool) ->
     first = [key for key in ("trial", "status", *swept, "seeds") if key in table]
     rest = [key for key in ("epochs", "fit_seconds", "error") if key in table]
     table = table[[*first, *metrics, *rest]].astype({"epochs": "Int64"})
-    return table.sort_values(objective, ascending=not maximize, kind="stable")
+    table = table.sort_values(objective, ascending=not maximize, kind="stable")
+    if tied := _tied(folder, [members[n] for n in table.index], objective.removeprefix("val/")):
+        table.insert(len(first) + 1, "tied", tied)
+    return table
+
+
+def _tied(folder: Path, rows: list[list[int]], metric: str) -> list[str]:
+    """For each row of trials, whether its paired interval with the first row's holds zero."""
+    sums = {}
+    for row, trials in enumerate(rows):
+        files = [trial_folder(folder, number) / SUMS for number in trials]
+        if all(file.exists() for file in files):
+            sums[row] = np.sum([json.loads(file.read_text()) for file in files], 0)
+    if 0 not in sums:
+        return []
+    used = sums[0][:, 0] > 0
+    sums = {row: own[used] for row, own in sums.items()}
+    _, low, high = Bootstrap(int(used.sum())).differences(metric, sums[0], sums.values()).T
+    found = dict(zip(sums, np.where((low <= 0) & (high >= 0), "yes", "no"), strict=True))
+    return [found.get(row, "") for row in range(len(rows))]
 
 
 def _over_seeds(rows: list[dict[str, Any]], swept: list[str]) -> list[dict[str, Any]]:
@@ -42,7 +65,9 @@ def _over_seeds(rows: list[dict[str, Any]], swept: list[str]) -> list[dict[str, 
         groups.setdefault(others if row["status"] == "finished" else row["trial"], []).append(row)
     merged = []
     for group in groups.values():
-        merged.append(row := group[0] | {"seeds": len(group)})
+        merged.append(
+            row := group[0] | {"seeds": len(group), "members": [own["trial"] for own in group]}
+        )
         for name in [
             k for k in row if k.startswith("val/") and not k.endswith("_std") and group[1:]
         ]:

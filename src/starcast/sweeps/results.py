@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from starcast.files import write_json
 
+SUMS = "by_users.json"  # the sums behind a trial's objective, by groups of users
 RESULT, OUT_OF_MEMORY = "metrics.json", "out of memory"
 Points: TypeAlias = dict[int, dict[str, Any]]  # the swept settings of each trial
 

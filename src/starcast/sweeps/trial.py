@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from omegaconf import DictConfig
 
@@ -16,7 +17,7 @@ from starcast.devices import enough_memory
 from starcast.errors import DivergenceError, Lost, OutOfMemory, StarcastError
 from starcast.files import replacing, write_json
 from starcast.folders import BOARD_FILES, CONFIG, remove
-from starcast.sweeps.results import OUT_OF_MEMORY, RESULT, Pruned, record_folder
+from starcast.sweeps.results import OUT_OF_MEMORY, RESULT, SUMS, Pruned, record_folder
 from starcast.training.building import check_compatible
 from starcast.training.job import enter_job
 from starcast.training.processes import in_every_process
@@ -92,9 +93,10 @@ def _validate(
         watcher = Pruner(sweep, settings)
     plan = Plan(Logs(folder, str(own.label)).loggers(settings), callbacks=folder / "checkpoints")
     result: dict[str, Any]
+    sums: list[np.ndarray] = []
     try:
         with enough_memory(settings.economy):
-            result = {"status": "finished"} | validate(settings, parts, place, plan, watcher)
+            result = {"status": "finished"} | validate(settings, parts, place, plan, watcher, sums)
     except Pruned:
         result = {"status": "pruned"}
     if world.rank == 0:
@@ -102,4 +104,6 @@ def _validate(
         if result["status"] == "finished":
             shown = {k: v for k, v in result.items() if k.startswith(("val/", "fit_"))}
             log_summary(plan.loggers, settings, shown)
+            if sums:
+                write_json(folder / SUMS, np.sum(sums, 0).tolist())
         write_json(folder / RESULT, result)

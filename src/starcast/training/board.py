@@ -67,9 +67,7 @@ def log_summary(
     loggers: Iterable[Logger], settings: Settings, metrics: Mapping[str, float]
 ) -> None:
     """The settings and the final metrics: one row of TensorBoard's HParams table."""
-    exposure = {"name": settings.exposure.name} | settings.exposure.arguments
-    known = {f"exposure.{key}": value for key, value in exposure.items()}
-    known |= settings.identity() | ({"tags": ", ".join(settings.tags)} if settings.tags else {})
+    known = settings.stored() | ({"tags": ", ".join(settings.tags)} if settings.tags else {})
     shown = {k: v if isinstance(v, int | float) else str(v) for k, v in known.items()}
     final = {f"final/{name.replace('/', '_')}": value for name, value in metrics.items()}
     for logger in loggers:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -16,8 +17,8 @@ from starcast.limits import release_memory
 from starcast.models.context import ContextEffects
 from starcast.models.contracts import DataDescription
 from starcast.models.heads import ClickHead, Head
-from starcast.models.model import Batch, RatingModel
-from starcast.solvers.base import Problem, Solver
+from starcast.models.model import Arguments, Batch, RatingModel
+from starcast.solvers.base import Problem, Solver, Start
 from starcast.solvers.context import fit_beforehand
 from starcast.solvers.objective import Penalty
 from starcast.training.settings import Settings
@@ -53,8 +54,15 @@ def build_model(settings: Settings, dataset: Dataset) -> RatingModel:
             if roles.get(own.name, "item features") in used
         ],
     }
-    arguments = {"scorer": part.arguments, "head": settings.head.arguments, "features": features}
+    arguments: Arguments = {
+        "scorer": part.arguments,
+        "head": settings.head.arguments,
+        "features": features,
+    }
     arguments["exposure"] = {"name": settings.exposure.name} | settings.exposure.arguments
+    arguments["share"] = dataset.train_size / (
+        dataset.train_size + len(dataset.val) + len(dataset.test)
+    )
     model = RatingModel(scorer, head, arguments)
     if dataset.contexts:
         model.context = ContextEffects.blank(
@@ -80,8 +88,8 @@ def build_solver(
     world: World | None = None,
     validating: bool = True,
     last_epoch: int | None = None,
-    earlier: RatingModel | None = None,
-    ndcg: Callable[[RatingModel], float] | None = None,
+    earlier: Start | None = None,
+    ndcg: Callable[[RatingModel], np.ndarray] | None = None,
 ) -> Solver:
     """Move the training ratings to the device, and set a new model and its solver up there."""
     dataset = dataset.share(world or dataset.world)

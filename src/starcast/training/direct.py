@@ -1,7 +1,10 @@
 """Fitting tables from Python: the same defaults and Lightning module, without files."""
 
 import logging
+import re
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,7 @@ from starcast.errors import require
 from starcast.inference.description import GROUPS, OwnParts
 from starcast.inference.trained import Trained
 from starcast.messages import printable
+from starcast.solvers.base import Start
 from starcast.threads import torch_threads
 from starcast.training.building import check_compatible, unused_inputs
 from starcast.training.config import compose, spelled
@@ -86,7 +90,7 @@ def fit_tables(
     return fit_dataset(check(sized(config, dataset, tell=True), own), dataset)
 
 
-def fit_dataset(settings: Settings, dataset: Dataset) -> Trained:
+def fit_dataset(settings: Settings, dataset: Dataset, start: Start | None = None) -> Trained:
     check_compatible(settings, dataset, device := settings.trainer.device())
     require_usable(settings, dataset)
     with (
@@ -94,5 +98,28 @@ def fit_dataset(settings: Settings, dataset: Dataset) -> Trained:
         enough_memory(settings.economy),
     ):
         place = Place.on(device, World())
-        outcome = fit_stages(settings, dataset, place, Logs(Path()), files=False)
-        return Lists(settings, outcome.data, place.stopwatch).finished(outcome.fitted.model)
+        outcome = fit_stages(settings, dataset, place, Logs(Path()), files=False, start=start)
+        trained = Lists(settings, outcome.data, place.stopwatch).finished(outcome.fitted.model)
+    ledger = settings.ledger(dataset)
+    return replace(trained, ledger=partial(replace, ledger))
+
+
+def stored_settings(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a checkpoint's settings that are plain values of built-in or `given` parts."""
+    found = {"seed": stored["seed"]}
+    for group, own in given.items():
+        name = stored.get(f"{group}.name")
+        if not own and name in parts.built_in(group):
+            found[group] = name
+        elif not own or (isinstance(own, str) and group != "model"):
+            continue
+        found |= {
+            key: value
+            for key, value in stored.items()
+            if key.startswith(f"{group}.")
+            and key != f"{group}.name"
+            and value is not None
+            and re.fullmatch(r"[\w.]+", key)
+            and not re.search(r"_target_|\$", f"{key}{value}")
+        }
+    return found

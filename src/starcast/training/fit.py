@@ -23,6 +23,7 @@ from starcast.limits import release_memory
 from starcast.messages import silenced
 from starcast.models.model import RatingModel
 from starcast.parts import accepts
+from starcast.solvers.base import Start
 from starcast.threads import workers
 from starcast.training.board import BoardLog
 from starcast.training.building import build_solver
@@ -77,7 +78,7 @@ class Plan:
     epochs: int | None = None  # stops the schedule early
     keep_best: bool = True  # else validation rows only draw curves
     final_is_best: bool = False
-    earlier: RatingModel | None = None  # to start from
+    earlier: Start | None = None
     watch: Callable[[dict[str, float], int, int], None] | None = (
         None  # after so many of so many epochs
     )

@@ -2,6 +2,8 @@
 
 from functools import cached_property
 
+import numpy as np
+
 from starcast.data.dataset import Dataset
 from starcast.data.history import History
 from starcast.evaluation.lists import LIST_METRICS, Liked
@@ -27,6 +29,7 @@ class Lists:
             with stopwatch.timing("watch"):
                 dataset.derived["history"] = History.of(dataset)
         self.history: History = dataset.derived["history"]
+        self.by_user: dict[str, np.ndarray] = {}  # the last metrics, for each of `liked.users`
 
     @cached_property
     def exposure(self) -> Exposure:
@@ -38,7 +41,7 @@ class Lists:
         return dataset.derived["exposure"][1]
 
     @cached_property
-    def _liked(self) -> Liked:
+    def liked(self) -> Liked:
         settings, dataset = self.settings, self.dataset
         users = settings.listed_users(dataset.item_rows)
         users = users if settings.needs_lists else min(users, max(users // CURVE_SHARE, 200))
@@ -47,15 +50,17 @@ class Lists:
     def measure(self, model: RatingModel) -> dict[str, float]:
         """On the validation rows."""
         found, dataset = {}, self.dataset
-        if not dataset.world.rank:
+        if len(self.liked.users) and not dataset.world.rank:
             exposure = altered(self.exposure).to(model.device)
             trained = Trained(model, exposure, dataset.catalogue, self.history, model.device)
             with self.stopwatch.timing("validation"):
-                found = self._liked.metrics(trained, fitted_items(trained), "val")
+                lists = self.liked.lists(trained, fitted_items(trained))
+                found, self.by_user = self.liked.means(lists, "val"), self.liked.by_user(lists)
         return dataset.world.first(found)
 
-    def ndcg(self, model: RatingModel) -> float:
-        return self.measure(model).get(f"val/{LIST_METRICS[0]}", 0.0)
+    def ndcg(self, model: RatingModel) -> np.ndarray:
+        self.measure(model)
+        return self.by_user.get(LIST_METRICS[0], np.zeros(0))
 
     def finished(self, model: RatingModel) -> Trained:
         catalogue = self.dataset.catalogue

@@ -16,7 +16,7 @@ from starcast.evaluation.full import with_objective
 from starcast.evaluation.metrics import CHEAP, Forecast, measure
 from starcast.inference.checkpoint import migrate, origin
 from starcast.models.model import Batch, RatingModel
-from starcast.solvers.base import Solver
+from starcast.solvers.base import Solver, Start
 from starcast.threads import workers
 from starcast.training.building import build_solver
 from starcast.training.lists import Lists
@@ -52,7 +52,7 @@ class SolverModule(LightningModule):
         last_epoch: int | None = None,
         curves: bool = True,
         watched: bool = True,
-        earlier: RatingModel | None = None,
+        earlier: Start | None = None,
     ) -> None:
         super().__init__()
         self.settings, self.stopwatch, self.curves = settings, stopwatch, curves
@@ -178,6 +178,7 @@ class SolverModule(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint |= self.origin()
         checkpoint |= {"solver": self.solver.state_dict(), "seconds": dict(self.stopwatch.seconds)}
+        checkpoint["warm"] = self.solver.problem.earlier is not None
         checkpoint |= move_data_to_device(checkpoint, torch.device("cpu"))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:

@@ -1,7 +1,6 @@
 """The module and the data module for a Trainer of the user's own."""
 
 import copy
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -27,7 +26,7 @@ from starcast.predictor import Predictor
 from starcast.training.building import check_compatible
 from starcast.training.config import compose, spelled
 from starcast.training.data_module import DatasetModule
-from starcast.training.direct import configure, require_direct, with_own_parts
+from starcast.training.direct import configure, require_direct, stored_settings, with_own_parts
 from starcast.training.module import SolverModule
 from starcast.training.settings import check
 from starcast.training.sizing import sized
@@ -200,9 +199,7 @@ class RatingModule(SolverModule):
         """Any Starcast checkpoint. It runs no code from the file, so your own parts are passed."""
         checkpoint = read_checkpoint(path := Path(checkpoint_path))
         given = {"model": scorer, "head": more.get("head"), "solver": more.get("solver")}
-        exposure = checkpoint["description"].get("arguments", {}).get("exposure", {})
-        stored = checkpoint["settings"] | {f"exposure.{k}": own for k, own in exposure.items()}
-        saved = _stored_settings(stored, given | {"exposure": None})
+        saved = stored_settings(checkpoint["settings"], given)
         more["settings"] = saved | dict(more.get("settings") or {})
         module = cls(scorer, **more)
         module._take(path, checkpoint)
@@ -212,27 +209,7 @@ class RatingModule(SolverModule):
         """What `starcast.fit` returns: DataFrames in and out, lists, and `save`."""
         require(self._context, "fit this module first, or load it from a checkpoint")
         assert self._context is not None
-        exposure = fit_exposure(self.settings.exposure_fitter, *self._context)
+        own = self.settings.exposure.name not in parts.built_in("exposure")  # else the model says
+        exposure = fit_exposure(self.settings.exposure_fitter, *self._context) if own else None
         model = copy.deepcopy(self.model)
         return Predictor(Trained.finish(model, *self._context, model.device, exposure))
-
-
-def _stored_settings(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of a checkpoint's settings that are plain values of built-in or `given` parts."""
-    found = {"seed": stored["seed"]}
-    for group, own in given.items():
-        name = stored.get(f"{group}.name")
-        if not own and name in parts.built_in(group):
-            found[group] = name
-        elif not own or (isinstance(own, str) and group != "model"):
-            continue
-        found |= {
-            key: value
-            for key, value in stored.items()
-            if key.startswith(f"{group}.")
-            and key != f"{group}.name"
-            and value is not None
-            and re.fullmatch(r"[\w.]+", key)
-            and not re.search(r"_target_|\$", f"{key}{value}")
-        }
-    return found

@@ -51,6 +51,11 @@ class Run:
     synthetic: bool = False
     objective: str = "val/rmse"
 
+    @classmethod
+    def read(cls, folder: Path, settings: Settings) -> "Run":
+        metrics = json.loads((folder / "metrics.json").read_text())
+        return cls(folder, metrics, settings.data.name == "demo", settings.sweep.objective)
+
     def __float__(self) -> float:
         """The objective, which is what Hydra's optimizing sweepers ask of a job's result."""
         require(self.objective in self.metrics, f"{self.folder} has no {self.objective}")
@@ -70,8 +75,7 @@ def in_processes(
     job = partial(_in_job, work, config, HydraConfig.instance().cfg)
     if not in_every_process(job, settings.trainer):
         return Run(folder, {})
-    metrics = json.loads((folder / "metrics.json").read_text())
-    return Run(folder, metrics, settings.data.name == "demo", settings.sweep.objective)
+    return Run.read(folder, settings)
 
 
 def _in_job(work: Callable[..., None], config: DictConfig, hydra: Any, *place: Any) -> None:

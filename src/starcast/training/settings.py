@@ -8,6 +8,8 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
+from starcast.data.dataset import Dataset
+from starcast.data.ledger import Ledger
 from starcast.data.settings import DataSettings
 from starcast.errors import require, require_at_least
 from starcast.evaluation.full import HIGHER_IS_BETTER, NAMES
@@ -15,6 +17,8 @@ from starcast.evaluation.lists import LIST_METRICS
 from starcast.evaluation.metrics import Metric
 from starcast.inference.description import OwnParts
 from starcast.models.exposure import Exposure
+from starcast.models.factorization import Factorization
+from starcast.models.sequence import Sequence
 from starcast.training.schema import INCIDENTAL, OWN, plain_config, typed
 from starcast.training.sizing import sized
 from starcast.training.targets import Part, build_metric, named, target_of
@@ -124,8 +128,22 @@ class Settings(RunSettings):
         """Whether they decide anything."""
         return self.solver.kind.judges_lists or self.sweep.objective.endswith(LIST_METRICS)
 
+    @property
+    def starts_warm(self) -> bool:
+        """Other scorers are fitted afresh, since nothing tells which of their tables are rows."""
+        return self.solver.kind.starts_warm and self.model.kind in (Factorization, Sequence)
+
+    def stored(self) -> dict[str, Any]:
+        """What an update needs, and what TensorBoard lists."""
+        exposure = {"name": self.exposure.name} | self.exposure.arguments
+        return self.identity() | {f"exposure.{key}": value for key, value in exposure.items()}
+
+    def ledger(self, dataset: Dataset, swept: bool = False) -> Ledger:
+        refit = self.refit or ("train+val" if swept or self.folds else None)
+        return Ledger.of(dataset, self.data, refit, self.stored() | {"list_users": self.list_users})
+
     def listed_users(self, items: int) -> int:
-        return max(LIST_CELLS // items, 500) if self.list_users is None else self.list_users
+        return max(LIST_CELLS // items, 2000) if self.list_users is None else self.list_users
 
     @cached_property
     def more_metrics(self) -> dict[str, Metric]:

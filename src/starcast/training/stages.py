@@ -15,14 +15,16 @@ from starcast.data.ratings import Ratings
 from starcast.devices import describe
 from starcast.evaluation.full import Evaluation, evaluate
 from starcast.evaluation.lists import list_report
-from starcast.files import write_json
-from starcast.folders import HISTORY
-from starcast.inference.checkpoint import write_context
+from starcast.files import replacing, write_json
+from starcast.folders import HISTORY, LEDGER
+from starcast.inference.checkpoint import read_checkpoint, write_context
 from starcast.inference.content import describe_rows
+from starcast.inference.ledger_file import write_ledger
 from starcast.inference.ranking import fitted_items
 from starcast.inference.store import load_model, read_history, save_model
 from starcast.inference.trained import Trained, fit_exposure
 from starcast.limits import release_memory
+from starcast.solvers.base import Start
 from starcast.training import board
 from starcast.training.building import own_parts
 from starcast.training.fit import Fitted, Place, Plan, fit
@@ -42,6 +44,7 @@ _SUMMARY = (
     "val/ndcg@10",
     "test/ndcg@10",
 )
+REFIT_EFFORT = 2.5  # over an update's: a refit is done once, and should equal a fresh fit
 
 
 class Winner(NamedTuple):
@@ -77,6 +80,12 @@ def stage_datasets(settings: Settings, dataset: Dataset, swept: bool = False) ->
     return {"": dataset, "refit": final} if len(dataset.val) and not validated else {"": final}
 
 
+def _begun_cold(checkpoints: Path | None) -> bool:
+    """As the refits of format 1 did."""
+    last = checkpoints and checkpoints / "last.ckpt"
+    return bool(last and last.exists() and not read_checkpoint(last).get("warm"))
+
+
 def fit_stages(
     settings: Settings,
     dataset: Dataset,
@@ -84,12 +93,14 @@ def fit_stages(
     logs: Logs,
     winner: Winner | None = None,
     files: bool = True,
+    start: Start | None = None,
 ) -> Outcome:
     """Every fit of a run, in order. Without `files`, no checkpoint is written."""
     first, timing = place.world.rank == 0, place.stopwatch.timing
     metrics: dict[str, Any] = {}
     validation: tuple[Dataset, Evaluation] | None = None
-    plans, earlier = {}, None
+    plans = {}
+    earlier: Fitted | None = None
 
     def plan(stage: str, logs: Logs = logs) -> Plan:
         with timing("log"):
@@ -124,7 +135,7 @@ def fit_stages(
     elif winner and not winner.settings.folds:  # a trial keeps no model, and only a few metrics
         apart = plan("winner", replace(logs, board="validation"))
         measure(fitted := fit(winner.settings, dataset, place, apart), dataset, winner.settings)
-        earlier = None if settings.sweep.final else fitted.model
+        earlier = None if settings.sweep.final else fitted
     metrics |= winner.metrics if winner else {}
 
     for stage, data in stage_datasets(settings, dataset, winner is not None).items():
@@ -132,17 +143,21 @@ def fit_stages(
         if checkpoints:
             with timing("write"):
                 write_context(checkpoints, data)
-        earlier = earlier if settings.solver.kind.starts_warm else None
+        if earlier and settings.starts_warm and not _begun_cold(checkpoints):
+            before, model = dataset.catalogue.row_counts, earlier.model.to(place.device)
+            added = dataset.val + dataset.test[: None if settings.refit == "all" else 0]
+            start = Start.of(model, before, data.catalogue.row_counts, before, added)
+            start = start._replace(effort=REFIT_EFFORT)
         plans[stage] = replace(
             plan(stage),
             checkpoints=checkpoints,
             start=Path(settings.ckpt_path) if settings.ckpt_path and not stage else None,
-            epochs=None if earlier else metrics.get("epochs"),
+            epochs=None if start else metrics.get("epochs"),
             final_is_best=winner is not None,
         )
-        fitted = fit(settings, data, place, replace(plans[stage], earlier=earlier))
-        metrics["epochs"] = metrics["epochs"] if earlier else fitted.epochs
-        trained, earlier = measure(fitted, data), fitted.model
+        fitted = fit(settings, data, place, replace(plans[stage], earlier=start))
+        metrics["epochs"] = metrics["epochs"] if earlier and start else fitted.epochs
+        trained, earlier = measure(fitted, data), fitted
         data.derived.clear()
     return Outcome(fitted, data, metrics, validation, plans, trained)
 
@@ -218,15 +233,31 @@ class Unsaved:
 
 
 def train(
-    settings: Settings, dataset: Dataset, folder: Path, winner: Winner | None, device: torch.device
+    settings: Settings,
+    dataset: Dataset,
+    folder: Path,
+    winner: Winner | None,
+    device: torch.device,
+    start: Start | None = None,
 ) -> Unsaved:
     place, logs = (
         Place.on(device, dataset.world),
         Logs(folder, "winner" if winner else "tensorboard"),
     )
     release_memory()
-    outcome = fit_stages(settings, dataset, place, logs, winner)
+    with place.stopwatch.timing("write"):
+        ledger = settings.ledger(dataset, winner is not None)
+        if not place.world.rank:
+            with replacing(folder / LEDGER) as draft:
+                write_ledger(draft, ledger, dataset.catalogue)
+        del ledger
+    outcome = fit_stages(settings, dataset, place, logs, winner, start=start)
     fitted, data, loggers = outcome.fitted, outcome.data, outcome.plans[""].loggers
+    for writer in board.writers(loggers) if not place.world.rank else ():
+        for number, forecast in enumerate(dataset.forecasts, 1):
+            for name, value in forecast.items():
+                writer.add_scalar(name, value, number)
+    outcome.metrics |= dataset.forecasts[-1] if dataset.forecasts else {}
     if shown := outcome.validation:
         with place.stopwatch.timing("log"):
             for writer in board.writers(loggers):

@@ -8,8 +8,10 @@ from functools import partial
 from starcast.data.dataset import Dataset
 from starcast.data.splits import folds
 from starcast.evaluation.full import with_objective
-from starcast.evaluation.metrics import CHEAP, ERRORS, Metric
+from starcast.evaluation.metrics import CHEAP, ERRORS, Forecast, Metric
+from starcast.evaluation.paired import ROWWISE, Sums, rating_sums, summed
 from starcast.inference.content import describe_rows
+from starcast.models.model import Batch
 from starcast.threads import workers
 from starcast.training.fit import Fitted, Place, Plan, fit
 from starcast.training.lists import Lists
@@ -18,6 +20,7 @@ from starcast.training.settings import Settings
 # Told a value after so many of so many steps; raises to abandon the settings.
 Watcher = Callable[[float, int, int], None]
 FOLD_CURVE_ROWS = 1 << 15
+TRIAL_GROUPS = 256
 
 
 def fold_datasets(settings: Settings, dataset: Dataset) -> list[Dataset]:
@@ -40,13 +43,17 @@ def validate(
     place: Place,
     plan: Plan,
     watcher: Watcher | None = None,
+    sums: list[Sums] | None = None,
 ) -> dict[str, float]:
-    """Validation metrics, and the `epochs` behind them. Folds give means and `_std` spreads."""
+    """Validation metrics, and the `epochs` behind them. Folds give means and `_std` spreads.
+
+    For each part, `sums` gains the objective's by groups of users, if it has such sums.
+    """
     objective = settings.sweep.objective
     if len(parts) == 1:
         watch = watcher and partial(_watch, watcher, objective)
         fitted = fit(settings, parts[0], place, replace(plan, watch=watch))
-        return _measure(fitted, parts[0], place, settings, CHEAP) | {"epochs": fitted.epochs}
+        return _measure(fitted, parts[0], place, settings, CHEAP, sums) | {"epochs": fitted.epochs}
 
     # Every fold runs the whole schedule: a best epoch for each would flatter the mean.
     results = []
@@ -55,7 +62,9 @@ def validate(
         own = replace(Plan() if number else plan, keep_best=False)
         fitted = fit(settings, replace(part, val=curves), place, own)
         results.append(
-            _measure(fitted, part, place, settings, CHEAP if objective == "val/nll" else ERRORS)
+            _measure(
+                fitted, part, place, settings, CHEAP if objective == "val/nll" else ERRORS, sums
+            )
         )
         if watcher:
             watcher(
@@ -76,13 +85,29 @@ def _watch(
 
 
 def _measure(
-    fitted: Fitted, dataset: Dataset, place: Place, settings: Settings, cheap: dict[str, Metric]
+    fitted: Fitted,
+    dataset: Dataset,
+    place: Place,
+    settings: Settings,
+    cheap: dict[str, Metric],
+    sums: list[Sums] | None,
 ) -> dict[str, float]:
     model, objective = fitted.model.to(place.device), settings.sweep.objective
+    name, listed = objective.removeprefix("val/"), {}
     with place.stopwatch.timing("validation"), workers(place.device):
         if any(dataset.catalogue.unknown(dataset.val).values()):
             describe_rows(model, dataset.catalogue)
-        listed = {}
         if settings.needs_lists:
-            listed = Lists(settings, dataset.share(place.world), place.stopwatch).measure(model)
-        return with_objective(objective, model, dataset, cheap | settings.more_metrics, listed)
+            lists = Lists(settings, dataset.share(place.world), place.stopwatch)
+            listed = lists.measure(model)
+            if sums is not None and name in lists.by_user:
+                sums.append(
+                    summed(lists.liked.users % TRIAL_GROUPS, TRIAL_GROUPS, lists.by_user[name])
+                )
+        forecast = Forecast.of(model, Batch.of(dataset.val, model.device))
+        if sums is not None and name in (*ROWWISE, "rps", "ece", "fcp"):
+            user = dataset.val.user
+            sums.append(rating_sums(name, forecast, user % TRIAL_GROUPS, TRIAL_GROUPS, user))
+        return with_objective(
+            objective, model, dataset, cheap | settings.more_metrics, listed, forecast
+        )

@@ -1,5 +1,6 @@
 """Sets a chain up from a problem: the order of the ratings, the features and the terms."""
 
+import logging
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from starcast.data.features import NAMED
 from starcast.errors import require_at_least
-from starcast.kernels.interface import GibbsKernel
+from starcast.kernels import load
 from starcast.models.factorization import Factorization
 from starcast.models.heads import GaussianHead
 from starcast.models.model import Batch
@@ -26,6 +27,8 @@ from starcast.solvers.gibbs.layout import Layout, Shard, Transposition
 from starcast.solvers.gibbs.ordering import piecewise, sort_by_time, stable_order
 from starcast.solvers.gibbs.side import Effect, Side
 from starcast.world import World
+
+log = logging.getLogger("starcast")
 
 DEVIATIONS = {"bias": 0.4, "drift": 0.05, "window": 0.15}  # of each kind of effect, at the start
 WINDOW_RATINGS = 2  # on average; with fewer, a window bias cannot be told from noise
@@ -75,10 +78,11 @@ def content_blocks(problem: Problem, scorer: Factorization) -> tuple[list[Tensor
 
 
 def assemble(
-    problem: Problem, scorer: Factorization, settings: GibbsSettings, kernel: GibbsKernel
+    problem: Problem, scorer: Factorization, settings: GibbsSettings, kernels: str
 ) -> tuple[Chain, dict[str, Rows]]:
     """A chain at its starting point. The scorer gains the time terms that the chain samples."""
     world, draws = problem.world, Draws(problem, 0)
+    kernel, passes = (load(kernels, name) for name in ("gibbs", "ratings"))
     user_counts, item_counts = problem.counts()
     # The chain's rows are those that have ratings.
     users, items = ((own > 0).cumsum(0).int() - 1 for own in (user_counts, item_counts))
@@ -143,7 +147,9 @@ def assemble(
             )
         if name == "user":
             effects |= _add_window_biases(scorer, train, order, layout, settings.moods)
-        sides.append(Side(layout, design, effects, scorer.rank, settings.row_noise, kernel, draws))
+        sides.append(
+            Side(layout, design, effects, scorer.rank, settings.row_noise, kernel, passes, draws)
+        )
 
     head = problem.model.head
     observed: Tensor | Cutpoints
@@ -191,6 +197,11 @@ def _add_window_biases(
                 count += len(found[-1][0])
         ends = [0, *accumulate(world.each(count))]
         if (count := ends[-1]) > most:
+            if room < layout.size / WINDOW_RATINGS:
+                log.warning(
+                    f"Left out the biases for time windows of {seconds:g} s or less, since there "
+                    f"would be over {MAX_WINDOWS:,} windows"
+                )
             return effects
         starts = accumulate((len(keys) for keys, _ in found), initial=ends[world.rank])
         shards = [

@@ -89,11 +89,10 @@ class Average:
         window = {key: total.div_(self.samples) for key, total in self.window.items()}
         for name, other in (("user", self.chain.items), ("item", self.chain.users)):
             window[f"{name}.posterior_variance"] = self._variance(name, other, window)
-        self._merge_factors(window.pop("user.factors"), window.pop("item.factors"), share)
+        self.merge_factors(window.pop("user.factors"), window.pop("item.factors"), share)
         self.means = {k: self.means.get(k, v).lerp(v, share) for k, v in window.items()}
         self.window, self.samples = {}, 0
-        self._publish()
-        fit_newcomer(self.scorer, self.head, self.sample, self.rows["user"].unrated)
+        self.publish()
 
     def _variance(self, name: str, other: Side, window: dict[str, Tensor]) -> Tensor:
         """How far each row's last sample puts its ratings' scores from the window's mean."""
@@ -107,14 +106,14 @@ class Average:
                 shard.groups, side.factors[shard.rows] - mean[shard.rows], other.factors
             )
             for effect, values in effects:
-                gap += effect.of(shard.number, values)
-            posterior[shard.rows] = shard.total(gap.square_())
+                effect.add(gap, shard.number, values, side.passes)
+            posterior[shard.rows] = side.passes.moments(shard.runs, gap, gap)[:, 1]
 
         side.layout.each(measure)
         side.layout.exchange(posterior)
         return posterior / side.layout.counts * (self.samples / max(self.samples - 1, 1))
 
-    def _merge_factors(self, users: Tensor, items: Tensor, share: float) -> None:
+    def merge_factors(self, users: Tensor, items: Tensor, share: float) -> None:
         if not self.scorer.rank:
             return
         news = {"user": users, "item": items}
@@ -144,7 +143,7 @@ class Average:
         table[rows.unrated] = mean
         return mean
 
-    def _publish(self) -> None:
+    def publish(self) -> None:
         scorer, head, means = self.scorer, self.head, self.means
         # Variances are stated relative to the head's own noise, which for the ordinal head is 1.
         unit = torch.ones_like(means["noise"])
@@ -165,6 +164,7 @@ class Average:
             head.set_cutpoints(self.weight["user"] @ means["cutpoints"])
             head.user_cutpoints[:] = head.cutpoints()
             head.user_cutpoints[self.rated["user"]] = means["cutpoints"]
+        fit_newcomer(scorer, head, self.sample, self.rows["user"].unrated)
 
     def _publish_side(self, name: str, shared_noise: Tensor | float, unit: Tensor) -> None:
         means, rated, weight = self.means, self.rated[name], self.weight[name]

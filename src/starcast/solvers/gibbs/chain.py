@@ -16,8 +16,6 @@ from starcast.solvers.gibbs.cutpoints import Cutpoints
 from starcast.solvers.gibbs.layout import Shard, Transposition
 from starcast.solvers.gibbs.side import Side
 
-SETTLING_SWEEPS = 3  # with the priors fixed, so that they do not learn from the starting point
-
 
 class Chain(nn.Module):
     """Ratings are listed by user; `by_item` reorders that list by item.
@@ -46,10 +44,10 @@ class Chain(nn.Module):
         self.latent = observed if isinstance(observed, Tensor) else None
         self.register_buffer("precision", torch.ones(1, device=users.factors.device))
 
-    def iterate(self, number: int, draws: Draws) -> None:
+    def iterate(self, with_priors: bool, draws: Draws) -> None:
         users, items, cutpoints = self.users, self.items, self.cutpoints
         for part in (users, items, cutpoints):
-            if part and number >= SETTLING_SWEEPS:
+            if part and with_priors:
                 part.update_priors(draws)
 
         size, errors = users.layout.size, self.precision.new_empty(len(users.layout.other))
@@ -72,10 +70,9 @@ class Chain(nn.Module):
         items.update_tied(draws)
 
     def _weight(self, shard: Shard, own: Side, other: Side) -> Tensor:
-        weight = (own.precision[shard.rows] * self.precision).index_select(0, shard.row)
-        if self._weights:
-            weight *= self._weights[own][shard.ratings]
-        return weight.mul_(other.precision.index_select(0, shard.groups.other))
+        shared = own.precision[shard.rows] * self.precision
+        weight = own.passes.weights(shard.runs, shared, shard.groups.other, other.precision)
+        return weight.mul_(self._weights[own][shard.ratings]) if self._weights else weight
 
     def _update_users(
         self, errors: Tensor, offset: Tensor | None, draws: Draws, shard: Shard
@@ -83,12 +80,12 @@ class Chain(nn.Module):
         users, items, draws = self.users, self.items, draws.apart(0, shard.rows.start)
         score = users.kernel.dots(shard.groups, users.factors[shard.rows], items.factors)
         for effect in (*users.effects.values(), *items.effects.values()):
-            score += effect.by_user(shard)
+            effect.add_by_user(score, shard, users.passes)
         if offset is not None:
             score += offset[shard.ratings]
         weight = self._weight(shard, users, items)
         if self.cutpoints:
-            error = self.cutpoints.draw_errors(shard, score, weight, draws)
+            error = self.cutpoints.draw_errors(shard, score, weight, draws, users.passes)
         else:
             assert self.latent is not None
             error = self.latent[shard.ratings] - score
@@ -96,6 +93,7 @@ class Chain(nn.Module):
         errors[shard.ratings] = error
 
     def _update_items(self, errors: Tensor, draws: Draws, shard: Shard) -> None:
-        error = errors.index_select(0, self.by_item.order[shard.ratings])
+        error = errors.new_zeros(len(order := self.by_item.order[shard.ratings]))
+        self.items.passes.add_term(error, order, errors, None)
         weight = self._weight(shard, self.items, self.users)
         self.items.update(shard, self.users, weight, error, draws.apart(1, shard.rows.start))

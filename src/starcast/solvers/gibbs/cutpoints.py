@@ -5,9 +5,10 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from starcast.data.scale import MAX_INFERRED_LEVELS
+from starcast.kernels.interface import RatingKernel
 from starcast.models.linalg import cross
-from starcast.solvers.draws import Draws, truncated_normal
-from starcast.solvers.gibbs.layout import Layout, Shard, narrowed
+from starcast.solvers.draws import Draws
+from starcast.solvers.gibbs.layout import Layout, Shard
 
 FAR = 1e6  # stands for infinity at both ends of the scale
 LOG_GAP_RANGE = (-8.0, 2.5)
@@ -30,11 +31,13 @@ class Cutpoints(nn.Module):
         super().__init__()
         self.levels, gaps, rows = len(shared) + 1, len(shared) - 1, len(users.counts)
         self.personal = personal and 0 < gaps <= MAX_INFERRED_LEVELS - 2
-        self.cells, self.usage = [], shared.new_empty(rows, self.levels)
+        self.level, self.usage = level, shared.new_empty(rows, self.levels)
         for shard in users.shards:
-            cell, usage = shard.row * self.levels + level[shard.ratings], self.usage[shard.rows]
+            cell, usage = (
+                shard.narrow_row.int() * self.levels + level[shard.ratings],
+                self.usage[shard.rows],
+            )
             usage.view(-1).copy_(cell.bincount(minlength=usage.numel()))
-            self.cells.append(narrowed(cell, usage.numel()))
         users.exchange(self.usage)
 
         # cutpoints = centre + gaps @ spacing; the mean is weighted by the ratings near each one.
@@ -71,59 +74,63 @@ class Cutpoints(nn.Module):
         self.precision = (root @ root.T).float()
         self.mean = self.start + (average + (factor @ noise)[:, 0] / (rows + 1) ** 0.5).float()
 
-    def draw_errors(self, shard: Shard, score: Tensor, weight: Tensor, draws: Draws) -> Tensor:
+    def draw_errors(
+        self, shard: Shard, score: Tensor, weight: Tensor, draws: Draws, passes: RatingKernel
+    ) -> Tensor:
         """Draw each rating's latent value, move the users' cutpoints, and return latent - score."""
-        cell, cutpoints = self.cells[shard.number].int(), self.values(self.log_gaps[shard.rows])
-        lower = _at(pad(cutpoints, (1, 0), value=-FAR), cell).sub_(score)
-        upper = _at(pad(cutpoints, (0, 1), value=FAR), cell).sub_(score)
-        root = weight.sqrt()
-        error = truncated_normal(lower * root, upper * root, draws.uniform(len(score))).div_(root)
-        if not self.personal:
-            return error
+        level, cutpoints = self.level[shard.ratings], self.values(self.log_gaps[shard.rows])
+        edges = pad(pad(cutpoints, (1, 0), value=-FAR), (0, 1), value=FAR)
+        latent = passes.draw_latent(
+            shard.runs, level, edges, score, weight, draws.uniform(len(score))
+        )
+        if self.personal:
+            # Given the latent values, cutpoints could barely move. So each value keeps its relative
+            # place in its interval and moves along, which makes the likelihood quadratic.
+            self._move(shard, latent.sums, draws)
+            shift = self.values(self.log_gaps[shard.rows]) - cutpoints
+            passes.follow(shard.runs, level, pad(shift, (1, 1)), latent)
+        return latent.error
 
-        # Given the latent values, cutpoints could barely move. So each value keeps its relative
-        # place in its interval and moves along, which makes the likelihood quadratic.
-        place = (error - lower).div_(upper.sub_(lower).clamp_(min=1e-9))
-        placed, pulled = weight * place, weight * error
-        sums = score.new_zeros(5, len(cutpoints) * self.levels)
-        for total, term in zip(
-            sums, (weight, placed, placed * place, pulled, pulled * place), strict=True
-        ):
-            total.index_add_(0, cell, term)
-        self._move(shard, cutpoints, sums.view(5, -1, self.levels), draws)
-        shift = self.values(self.log_gaps[shard.rows]) - cutpoints
-        return error.add_(_at(pad(shift, (1, 0)), cell).lerp_(_at(pad(shift, (0, 1)), cell), place))
+    def _move(self, shard: Shard, sums: Tensor, draws: Draws) -> None:
+        """Metropolis steps on the log gaps, from the sums over each user's ratings of a level.
 
-    def _move(self, shard: Shard, cutpoints: Tensor, sums: Tensor, draws: Draws) -> None:
-        """Metropolis steps on the log gaps, from the sums over each user's ratings of a level."""
-        w, wp, wpp, we, wep = sums
-        slope = wep[:, :-1] + (we - wep)[:, 1:]
-        curvature = (wpp[:, :-1] + (w - 2 * wp + wpp)[:, 1:]) / 2
-        coupling, usage = (wp - wpp)[:, 1:-1], self.usage[shard.rows]
+        Users are the last dimension here, which PyTorch vectorizes over.
+        """
+        w, wp, wpp, we, wep = sums.mT.contiguous()
+        slope = wep[:-1] + (we - wep)[1:]
+        curvature = (wpp[:-1] + (w - 2 * wp + wpp)[1:]) / 2
+        coupling, usage = (wp - wpp)[1:-1], self.usage[shard.rows].T.contiguous()
+        log_gaps, spacing = self.log_gaps[shard.rows].T.contiguous(), self.spacing.T
+        before, linear = (
+            spacing @ log_gaps.exp(),
+            usage[1:-1] + (self.precision @ self.mean)[:, None],
+        )
 
         def log_density(log_gaps: Tensor) -> Tensor:
-            shift, offset = self.values(log_gaps) - cutpoints, log_gaps - self.mean
-            inner = usage[:, 1:-1] * log_gaps - (offset @ self.precision) * offset / 2
-            inner -= coupling * shift[:, :-1] * shift[:, 1:]
-            return inner.sum(1) - ((slope + curvature * shift) * shift).sum(1)
-
-        moving = (usage[:, :-1] + usage[:, 1:]) / 2 @ self.spacing.T.square()
-        information = self.precision.diagonal() + usage[:, 1:-1] + moving * (2 * self.mean).exp()
-        reach = 2.2 * (information * len(self.mean)).rsqrt()
-        log_gaps = self.log_gaps[shard.rows]
-        density = log_density(log_gaps)
-        random = draws.normal(PROPOSALS, *reach.shape), draws.uniform(PROPOSALS, len(reach)).log_()
-        for noise, threshold in zip(*random, strict=True):
-            proposal = log_gaps.addcmul(reach, noise)
-            proposed = log_density(proposal)
-            inside = (proposal.clamp(*LOG_GAP_RANGE) == proposal).all(1)
-            accept = inside & (threshold < proposed - density)
-            log_gaps, density = (
-                proposal.where(accept[:, None], log_gaps),
-                proposed.where(accept, density),
+            shift = before.addmm(spacing, log_gaps.exp(), beta=-1)
+            pull = slope.addcmul(curvature, shift)
+            pull[:-1].addcmul_(coupling, shift[1:])
+            terms = pull.mul_(shift)
+            terms[:-1].addcmul_(
+                linear.addmm(self.precision, log_gaps, alpha=-0.5), log_gaps, value=-1
             )
-        self.log_gaps[shard.rows] = log_gaps
+            return terms.sum(0).neg_()
 
-
-def _at(table: Tensor, cell: Tensor) -> Tensor:
-    return table.view(-1).index_select(0, cell)
+        moving = (
+            self.spacing.square() @ (usage[:-1] + usage[1:]) * ((2 * self.mean).exp() / 2)[:, None]
+        )
+        information = self.precision.diagonal()[:, None] + usage[1:-1] + moving
+        reach = 2.2 * 12**0.5 * (information * len(self.mean)).rsqrt()  # of a uniform step
+        density = log_density(log_gaps)
+        steps = draws.uniform(PROPOSALS, *reach.shape).sub_(0.5).mul_(reach)
+        middle, half = sum(LOG_GAP_RANGE) / 2, (LOG_GAP_RANGE[1] - LOG_GAP_RANGE[0]) / 2
+        for step, threshold in zip(
+            steps, draws.uniform(PROPOSALS, len(density)).log_(), strict=True
+        ):
+            proposed = log_density(proposal := log_gaps + step)
+            accept = (proposal.sub_(middle).abs_().amax(0) <= half) & (
+                threshold < proposed - density
+            )
+            log_gaps.addcmul_(step, accept.to(step))
+            density = proposed.where(accept, density)
+        self.log_gaps[shard.rows] = log_gaps.T

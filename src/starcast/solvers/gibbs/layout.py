@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from starcast.kernels.interface import GibbsKernel, Groups
+from starcast.kernels.interface import GibbsKernel, Groups, Runs
 from starcast.solvers.gibbs.ordering import stable_order
 from starcast.threads import parallel_map
 from starcast.world import Route, World
 
-CPU_SHARD = 1 << 17
+CPU_SHARDS = 1 << 18, 1 << 19  # ratings: enough that threads seldom wait for the interpreter
 CUDA_SCRATCH = 450e6  # bytes that the update of a shard may take on a GPU
 
 
@@ -32,9 +32,9 @@ class Shard(NamedTuple):
     narrow_row: Tensor
 
     @property
-    def row(self) -> Tensor:
-        """Of each rating, counted within the shard."""
-        return self.narrow_row.int()
+    def runs(self) -> Runs:
+        """Rows are counted within the shard."""
+        return Runs(self.groups.starts, self.narrow_row)
 
     def regrouped(self, first: int, sizes: Tensor) -> "Shard":
         """The same ratings in other consecutive groups, numbered from `first`."""
@@ -43,14 +43,6 @@ class Shard(NamedTuple):
             groups=self.groups._replace(starts=pad(sizes.cumsum(0), (1, 0))),
             narrow_row=narrowed(torch.repeat_interleave(sizes.int()), len(sizes)),
         )
-
-    def total(self, values: Tensor) -> Tensor:
-        """The sum over each row's ratings."""
-        return torch.segment_reduce(values, "sum", offsets=self.groups.starts, unsafe=True)
-
-    def spread(self, values: Tensor) -> Tensor:
-        """For each rating, its row's entry in a table of all rows."""
-        return values[self.rows].index_select(0, self.row)
 
 
 class Layout:
@@ -65,7 +57,7 @@ class Layout:
         self.counts, self.world = counts, world
         starts = costs = pad(counts.cumsum(0), (1, 0))
         self.size = int(starts[-1])
-        wanted = 2 * math.ceil(self.size / CPU_SHARD / 2)
+        wanted = 2 * math.ceil(self.size / CPU_SHARDS[self.size > 1 << 22] / 2)
         if counts.is_cuda:
             costs = pad((counts * kernel.SCRATCH[0] + kernel.SCRATCH[1]).cumsum(0), (1, 0))
             wanted = world.size * math.ceil(int(costs[-1]) / CUDA_SCRATCH / world.size)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from starcast.kernels.interface import Draw, GibbsKernel, factor_table
+from starcast.kernels.interface import Draw, GibbsKernel, RatingKernel, factor_table
 from starcast.solvers.draws import Draws
 from starcast.solvers.gibbs.features import Design
 from starcast.solvers.gibbs.layout import Layout, Shard
@@ -42,34 +42,33 @@ class Effect(nn.Module):
         self.prior = LinearPrior(design, 1, deviation)
         self.register_buffer("values", design.matrix.new_zeros(len(design.matrix)))
 
-    def by_user(self, shard: Shard) -> Tensor:
-        """The term for the ratings of a shard of users."""
+    def add_by_user(self, out: Tensor, shard: Shard, passes: RatingKernel) -> None:
+        """Add the term for the ratings of a shard of users."""
         if self._listed_by_user is None:
-            return self.of(shard.number, self.values)
+            return self.add(out, shard.number, self.values, passes)
         group, multiplier = self._listed_by_user
-        term = self.values.index_select(0, group[shard.ratings])
-        return term if multiplier is None else term.mul_(multiplier[shard.ratings])
+        passes.add_term(out, group[shard.ratings], self.values, _part(multiplier, shard))
 
-    def of(self, number: int, values: Tensor) -> Tensor:
-        """The term for one shard's ratings, with these values in place of the current ones."""
+    def add(self, out: Tensor, number: int, values: Tensor, passes: RatingKernel) -> None:
+        """Add the term for one shard's ratings, with these values in place of the current ones."""
         shard = self._shards[number]
-        term = shard.spread(values)
-        return term if self._multiplier is None else term.mul_(self._multiplier[shard.ratings])
+        passes.add_term(out, shard.runs, values[shard.rows], _part(self._multiplier, shard))
 
-    def update(self, number: int, weight: Tensor, error: Tensor, draws: Draws) -> None:
+    def update(
+        self, number: int, weight: Tensor, error: Tensor, draws: Draws, passes: RatingKernel
+    ) -> None:
         shard, prior = self._shards[number], self.prior
-        x = None if self._multiplier is None else self._multiplier[shard.ratings]
-        weighted = weight if x is None else weight * x
-        variance = 1 / (prior.precision + shard.total(weighted if x is None else weighted * x))
         values = self.values[shard.rows]
-        slope = shard.total(weighted * error) + prior.precision * (
-            prior.mean(shard.rows)[:, 0] - values
+        draw = Draw(
+            prior.mean(shard.rows)[:, 0], prior.precision, draws.normal(len(values)), RELAXATION
         )
-        jitter = (RELAXATION * (2 - RELAXATION) * variance).sqrt_()
-        move = RELAXATION * variance * slope + jitter * draws.normal(len(values))
-        values += move
-        move = move.index_select(0, shard.row)
-        error -= move if x is None else move.mul_(x)
+        passes.update_effect(
+            shard.runs, values, _part(self._multiplier, shard), weight, error, draw
+        )
+
+
+def _part(values: Tensor | None, shard: Shard) -> Tensor | None:
+    return None if values is None else values[shard.ratings]
 
 
 class Side(nn.Module):
@@ -86,12 +85,13 @@ class Side(nn.Module):
         rank: int,
         own_noise: bool,
         kernel: GibbsKernel,
+        passes: RatingKernel,
         draws: Draws,
     ) -> None:
         super().__init__()
         rows = len(layout.counts)
         self.layout, self.rank, self.own_noise, self.kernel = layout, rank, own_noise, kernel
-        self.effects = effects
+        self.effects, self.passes = effects, passes
         for name, effect in effects.items():
             self.add_module(name, effect)
         self.prior = LinearPrior(design, rank, FIRST_DEVIATION)
@@ -124,7 +124,7 @@ class Side(nn.Module):
         rows, spare = shard.rows, self.factors.shape[1] - self.rank
         for effect in self.effects.values():
             if not effect.tied:
-                effect.update(shard.number, weight, error, draws)
+                effect.update(shard.number, weight, error, draws, self.passes)
         if self.rank:
             mean = self.prior.mean(rows)
             parts = mean, self.prior.precision, draws.normal(*mean.shape)
@@ -137,8 +137,7 @@ class Side(nn.Module):
                 shard.groups, self.factors[rows], other.factors, weight, error, draw
             )
 
-        pulled = weight * error
-        sums = torch.stack([shard.total(term) for term in (weight, pulled, pulled * error)], 1)
+        sums = self.passes.moments(shard.runs, weight, error)
         if self.own_noise:
             sums /= self.precision[rows, None]
             gamma = draws.gamma(self.noise_prior.shape + self.layout.counts[rows] / 2)

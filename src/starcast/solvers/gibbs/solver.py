@@ -11,17 +11,19 @@ from starcast.models.factorization import Factorization
 from starcast.models.heads import GaussianHead, Head, OrdinalHead
 from starcast.solvers.base import Problem, Solver
 from starcast.solvers.draws import Draws
+from starcast.solvers.gibbs import warm
 from starcast.solvers.gibbs.assembly import GibbsSettings, assemble
 from starcast.solvers.gibbs.average import Average
 
 NEWCOMER_ROWS = 1 << 15
+SETTLING_SWEEPS = 3  # with the priors fixed, so that they do not learn from the starting point
 
 
 class Gibbs(Solver):
     """During burn-in the model is the latest window alone; after it, the average of all since."""
 
     overfits = False
-    several_processes = weighs = draws_contexts = True
+    several_processes = weighs = draws_contexts = starts_warm = True
     link = "probit"
     memory = (40, 64)
     remedy = "try another seed, or solver=sgd"
@@ -68,18 +70,28 @@ class Gibbs(Solver):
         self.epochs = math.ceil(settings.sweeps / self.steps_per_epoch)
         self.burn_in_epochs = math.ceil(settings.burn_in / self.steps_per_epoch)
         self.kernels = problem.kernels(settings.kernels)
-        self.chain, rows = assemble(problem, scorer, settings, kernels.load(self.kernels, "gibbs"))
+        self.chain, rows = assemble(problem, scorer, settings, self.kernels)
         self.average = Average(self.chain, rows, scorer, head, problem.sample(NEWCOMER_ROWS))
+        self.warm, self._skipped = None, 0
+        if start := problem.earlier:
+            self.warm = warm.Warm(start, self.average)
+            self.epochs, self.burn_in_epochs = start.length(self.epochs, warm.LEAST_SHARE), 0
+            self._skipped = min(warm.BURN_IN, self.steps_per_epoch - 2)
 
     @torch.no_grad()
     def step(self, epoch: int, index: int) -> None:
         number = epoch * self.steps_per_epoch + index
-        self.chain.iterate(number, Draws(self.problem, number + 1))
-        self.average.add()
+        self.chain.iterate(
+            bool(self.warm) or number >= SETTLING_SWEEPS, Draws(self.problem, number + 1)
+        )
+        if number >= self._skipped:
+            self.average.add()
 
     @torch.no_grad()
     def end_epoch(self, epoch: int) -> None:
         self.average.close_window(1 / max(epoch + 1 - self.burn_in_epochs, 1))
+        if self.warm and epoch + 1 == self.epochs:
+            self.warm.blend()
 
     def ratings_per_epoch(self) -> int:
         return self.steps_per_epoch * self.problem.size

@@ -12,8 +12,9 @@ from starcast.errors import require, require_at_least
 from starcast.models.context import pair_key
 from starcast.models.factorization import Factorization
 from starcast.models.heads import Head
-from starcast.models.sequence import Sequence
-from starcast.solvers.base import Problem
+from starcast.models.linalg import cross, jittered_cholesky
+from starcast.models.sequence import Sequence, dated
+from starcast.solvers.base import WARM_EPOCHS, WARM_RATE, Problem, Start
 from starcast.solvers.descent import Descent, DescentSettings
 from starcast.solvers.gibbs.assembly import GibbsSettings
 from starcast.solvers.gibbs.solver import Gibbs
@@ -28,7 +29,6 @@ log = logging.getLogger("starcast")
 LEAST_STEPS = 8  # in an epoch, where the batch size is not set
 BATCH = 2048
 WARM_UP, COOL_DOWN = 0.03, 0.6  # shares of the fit
-WARM_EPOCHS, WARM_RATE = 0.15, 0.3  # shares of the usual ones, for a fit that starts warm
 
 
 @dataclass
@@ -65,7 +65,9 @@ class Staged(Descent):
         self.scorer = scorer = cast(Sequence, problem.model.scorer)
         # Sorted, so that the order of the file decides nothing.
         rows = problem.train.apply(problem.world.joined)
-        self.rows = rows = rows.take(pair_key(rows.user, rows.item).argsort(stable=True))
+        rows = rows.take(pair_key(rows.user, rows.item).argsort(stable=True))
+        scorer.remember(rows)
+        rows = self.rows = rows._replace(time=dated(rows.user, rows.time, scorer.user_last))
         self.windows = Windows(rows, len(scorer.user_count), scorer.user_items.shape[1])
         require(len(self.windows.user), "model=sequence needs users who have several ratings")
 
@@ -76,16 +78,15 @@ class Staged(Descent):
             with workers(problem.device):
                 self.derivatives = fit_factorization(problem, rows, chain)
             self.kernels = problem.kernels(settings.kernels)
-        scorer.remember(rows)
         self.drawn = (problem.counts()[1] + 1.0) ** 0.75
         self.drawn /= self.drawn.sum()
         self._cumulative = self.drawn.double().cumsum(0)
 
-        self.epochs, self._peak, learned = settings.epochs, 1.0, scorer.learned()
+        self.epochs, learned = settings.epochs, scorer.learned()
         self._weighing = bool(problem.unseen and problem.unseen.size and problem.judge)
         if problem.earlier:
-            self._take_over(cast(Sequence, problem.earlier.scorer))
-            self.epochs, self._peak = math.ceil(WARM_EPOCHS * self.epochs), WARM_RATE
+            self._take_over(problem.earlier)
+            self.epochs, self.peak = problem.earlier.length(self.epochs, WARM_EPOCHS / 2), WARM_RATE
         elif not self._weighing:
             log.warning("Without validation rows, the transformer is not weighed, and may do harm")
         tokens = int(self.windows.size.sum())
@@ -105,13 +106,25 @@ class Staged(Descent):
         self._loss = torch.compile(loss, dynamic=True) if settings.compile else loss
 
     @torch.no_grad()
-    def _take_over(self, earlier: Sequence) -> None:
-        for name, table in self.scorer.learned().items():
-            table.copy_(earlier.get_parameter(name))
-        self.scorer.weights.copy_(earlier.weights)
+    def _take_over(self, start: Start) -> None:
+        own, earlier = self.scorer, cast(Sequence, start.model.scorer)
+        for name, table in own.learned().items():
+            if name != "from_features":
+                table.copy_(earlier.get_parameter(name))
+        own.weights.copy_(earlier.weights)
+        # The features may have changed, so their weights are found again, to the same effect.
+        known = start.known[1].to(self.problem.device)[:, None] > 0
+        if own.item_features.shape[1]:
+            features, effect = (
+                own.item_features * known,
+                earlier.item_features @ earlier.from_features,
+            )
+            factor = jittered_cholesky(cross(features, features))
+            own.from_features.copy_(torch.cholesky_solve(cross(features, effect), factor))
+        own.item_embedding.add_(earlier.item_vectors() - own.item_vectors()).mul_(known)
 
     def decay(self, progress: float) -> float:
-        return self._peak * min(progress / WARM_UP + 0.02, 1, (1 - progress) / COOL_DOWN)
+        return min(progress / WARM_UP + 0.02, 1, (1 - progress) / COOL_DOWN)
 
     def step(self, epoch: int, index: int) -> Tensor:
         problem, settings = self.problem, self.settings

@@ -9,6 +9,7 @@ from starcast.solvers.base import Problem
 
 ROWS = 1 << 17
 EVIDENCE = 2.0  # a weight loses the share of itself that is this over its squared z-score
+DOUBT = 2.0  # standard errors that are taken off a gain in NDCG
 # For the lists, the powers of the exposure model and of the next-item softmax.
 BLENDS = ((1.0, 0.0), (1.0, 0.3), (0.6, 0.6), (0.3, 1.0))
 
@@ -44,4 +45,6 @@ def weigh(problem: Problem, scorer: Sequence, states: Tensor) -> None:
     for blend in BLENDS:
         publish(slice(2, 4), blend)
         found.append(problem.judge())
-    publish(slice(2, 4), BLENDS[world.first(found.index(max(found)))])
+    gains = [own - found[0] for own in found]
+    sure = [own.mean() - DOUBT * own.std() / len(own) ** 0.5 if len(own) else 0 for own in gains]
+    publish(slice(2, 4), BLENDS[world.first(sure.index(max(sure)))])
