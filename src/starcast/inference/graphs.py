@@ -7,6 +7,7 @@ from pathlib import Path
 
 import onnx
 import torch
+from onnxscript import optimizer
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
@@ -117,13 +118,15 @@ def _traced(
                 output_names=outputs,
                 dynamic_shapes=[{0: length} if len(own) > 1 else None for own in inputs.values()],
                 opset_version=OPSET,
-                optimize=False,  # the runtime does so in a hundredth of the time
+                optimize=False,  # the runtime does the rest in a hundredth of the time
                 verbose=False,
             )
         except torch.onnx.OnnxExporterError as error:
             cause = str(error.__cause__ or error).strip().splitlines()[0]
             raise StarcastError(f"torch.onnx cannot export this model: {cause}") from error
     assert program is not None
+    optimizer.fold_constants(program.model)
+    optimizer.remove_unused_nodes(program.model)
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with the paths of this installation
     return program

@@ -3,9 +3,10 @@
 import json
 import logging
 import shlex
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -111,7 +112,7 @@ def _read_and_train(folder: Path, config: DictConfig, device: torch.device, worl
 def read_data(settings: Settings, device: torch.device, world: World = World()) -> Dataset:
     """And refuse whatever can be refused before anything is written."""
     # Importing Lightning takes seconds, and reading the data mostly leaves the interpreter free.
-    with ThreadPoolExecutor(1) as pool:
+    with _sharing_the_interpreter(), ThreadPoolExecutor(1) as pool:
         pool.submit(import_module, "starcast.training.stages")
         dataset = load_dataset(settings.data, settings.refit == "all", world)
     from starcast.training.fit import require_usable
@@ -119,6 +120,17 @@ def read_data(settings: Settings, device: torch.device, world: World = World()) 
     check_compatible(settings, dataset, device)
     require_usable(settings, dataset)
     return dataset
+
+
+@contextmanager
+def _sharing_the_interpreter() -> Iterator[None]:
+    """Reading is thousands of short calls, after each of which it would wait 5 ms for its turn."""
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(1e-4)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(before)
 
 
 def announce(settings: Settings, dataset: Dataset, device: torch.device, logs: Path) -> None:

@@ -74,16 +74,15 @@ class Gibbs(Solver):
         self.average = Average(self.chain, rows, scorer, head, problem.sample(NEWCOMER_ROWS))
         self.warm, self._skipped = None, 0
         if start := problem.earlier:
-            self.warm = warm.Warm(start, self.average)
-            self.epochs, self.burn_in_epochs = start.length(self.epochs, warm.LEAST_SHARE), 0
+            epochs = start.length(self.epochs, warm.LEAST_SHARE)
+            self.warm = warm.Warm(start, self.average, epochs / self.epochs, Draws(problem, 0, 1))
+            self.epochs, self.burn_in_epochs = epochs, 0
             self._skipped = min(warm.BURN_IN, self.steps_per_epoch - 2)
 
     @torch.no_grad()
     def step(self, epoch: int, index: int) -> None:
         number = epoch * self.steps_per_epoch + index
-        self.chain.iterate(
-            bool(self.warm) or number >= SETTLING_SWEEPS, Draws(self.problem, number + 1)
-        )
+        self.chain.iterate(number >= SETTLING_SWEEPS, Draws(self.problem, number + 1))
         if number >= self._skipped:
             self.average.add()
 

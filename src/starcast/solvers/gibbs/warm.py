@@ -7,18 +7,18 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from starcast.models.factorization import Factorization
-from starcast.models.heads import GaussianHead, Head
+from starcast.models.heads import Head
 from starcast.models.linalg import cross, jittered_cholesky
 from starcast.models.time_terms import WindowBias
 from starcast.solvers.base import Start
+from starcast.solvers.draws import Draws
 from starcast.solvers.gibbs.average import Average
 from starcast.solvers.gibbs.cutpoints import LOG_GAP_RANGE
 from starcast.threads import spans
 
 LEAST_SHARE = 0.1  # of the usual passes
 BURN_IN = 3
-STEP = 0.7
-OLD_SHARE = 0.85  # of the average, where there is no news
+STEP = 0.7  # of Newton's
 OTHER = {"user": "item", "item": "user"}
 
 
@@ -35,8 +35,9 @@ def _window_effects(earlier: Factorization, own: WindowBias) -> Tensor:
 class Warm:
     """`old` has the earlier model's values, under the keys of `Average.means`."""
 
-    def __init__(self, start: Start, average: Average) -> None:
-        self.average, self.share = average, OLD_SHARE / (1 + start.news)
+    def __init__(self, start: Start, average: Average, length: float, draws: Draws) -> None:
+        """The shorter the chain's `length`, as a share of the usual one, the less it counts."""
+        self.average, self.share = average, (1 - length) ** 1.5 / (1 + start.news)
         earlier, head = cast(Factorization, start.model.scorer), start.model.head
         self.old: dict[str, Tensor] = {}
         self.known: dict[str, Tensor] = {}
@@ -47,6 +48,8 @@ class Warm:
             tables = {part: getattr(earlier, f"{name}_{part}") for part in ("factors", "bias")}
             if name == "item":
                 tables["bias"] = tables["bias"] + earlier.content_bias()
+            unit = head.noise.square() if name == "user" else 1
+            tables["noise"] = earlier.get_buffer(f"uncertainty.{name}_noise") * unit
             if name in earlier.drifts:
                 tables["drift"] = earlier.drifts[name].get_buffer("slope")
             if name == "user" and getattr(head, "user_cutpoints", None) is not None:
@@ -54,7 +57,7 @@ class Warm:
             self.old |= {f"{name}.{part}": table[rated] for part, table in tables.items()}
         for number, own in enumerate(average.scorer.window_biases):
             self.old[f"user.window{number}"] = _window_effects(earlier, cast(WindowBias, own))
-        self._start(earlier, head)
+        self._start(earlier, head, draws)
         self._learn(start)
 
     def _learn(self, start: Start) -> None:
@@ -88,20 +91,29 @@ class Warm:
             self.old[f"{name}.factors"] += move[:, :-1].nan_to_num(0)
             self.old[f"{name}.bias"] += move[:, -1].nan_to_num(0)
 
-    def _start(self, earlier: Factorization, head: Head) -> None:
-        chain, uncertainty = self.average.chain, earlier.uncertainty
-        assert uncertainty is not None
+    def _start(self, earlier: Factorization, head: Head, draws: Draws) -> None:
+        chain = self.average.chain
         chain.precision.fill_(1)
         for name, side in self.average.sides.items():
             side.factors[:, : side.rank] = self.old[f"{name}.factors"][:, : side.rank]
             for term, effect in side.effects.items():
                 if f"{name}.{term}" in self.old:
                     effect.values.copy_(self.old[f"{name}.{term}"].nan_to_num(0))
-            precision = 1 / uncertainty.get_buffer(f"{name}_noise")[self.average.rated[name]]
+            precision = 1 / self.old[f"{name}.noise"]
             chain.precision *= precision.mean()
             side.precision.copy_(precision / precision.mean())
-        if isinstance(head, GaussianHead):
-            chain.precision /= head.noise.square()
+            # Means are less spread than draws, and would shrink the priors for good. So those
+            # take their weights from the means, but keep their first precisions while they settle.
+            priors = [side.prior, *(effect.prior for effect in side.effects.values())]
+            first = [prior.precision for prior in priors]
+            side.update_priors(draws)
+            for prior, own in zip(priors, first, strict=True):
+                prior.precision = own
+        for number, own in enumerate(self.average.scorer.window_biases):
+            for old in earlier.window_biases:
+                if old.seconds == own.seconds:
+                    unit = head.noise.square() * old.get_buffer("variance").clamp(min=1e-4)
+                    chain.users.effects[f"window{number}"].prior.precision = 1 / unit[None]
         if chain.cutpoints and chain.cutpoints.personal and "cutpoints" in self.old:
             gaps = self.old["cutpoints"].diff().log()
             noise = (chain.cutpoints.log_gaps - chain.cutpoints.start) / 2  # means lack the spread
@@ -111,6 +123,7 @@ class Warm:
         """Add the earlier model to the finished average. A row with news takes less of it."""
         average, old = self.average, self.old
         windows = average.scorer.window_biases
+        old["user.noise"] = old["user.noise"] / average.means["noise"]  # which a model folds in
         user = self.known["user"].new_zeros(len(average.scorer.user_bias))
         user[average.rated["user"]] = self.known["user"]
         for key in old.keys() & average.means.keys():
