@@ -9,7 +9,7 @@ from pathlib import Path
 from starcast.errors import require
 from starcast.files import write_json
 
-DESCRIPTION, HISTORY, LEDGER = "model.json", "history.safetensors", "ratings.safetensors"
+DESCRIPTION, HISTORY, LEDGER = "model.json", "history.safetensors", "ratings.npz"
 MODEL_FILES = (
     DESCRIPTION,
     "parameters.safetensors",

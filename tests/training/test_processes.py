@@ -28,6 +28,7 @@ from helpers import (
 from lightning.fabric.plugins.environments.lightning import find_free_network_port
 from safetensors.torch import load_file
 
+import starcast
 from starcast import StarcastError
 from starcast.data import loading
 from starcast.training.config import compose
@@ -83,6 +84,10 @@ def test_gibbs_on_shares_of_the_parts_equals_one_process_on_one_file(count, word
     for name in ("parameters", "history"):
         files = (load_file(run.folder / f"model/{name}.safetensors") for run in (spread, single))
         torch.testing.assert_close(*files, rtol=0, atol=0)
+    for ours, theirs in zip(
+        *(starcast.split(own.folder).values() for own in (spread, single)), strict=True
+    ):
+        pd.testing.assert_frame_equal(ours, theirs)
     assert (spread.metrics["world_size"], spread.metrics["val/rmse"]) == (
         count,
         single.metrics["val/rmse"],

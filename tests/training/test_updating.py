@@ -124,10 +124,10 @@ def test_refusals(study):
         with pytest.raises(StarcastError, match=message):
             starcast.update(source, ratings, **{"out": "next"} | more)
     shutil.copytree(run, "copy")
-    content = bytearray(Path("copy/ratings.safetensors").read_bytes())
-    content[-1] ^= 1
-    Path("copy/ratings.safetensors").write_bytes(content)
-    with pytest.raises(StarcastError, match=r"ratings\.safetensors is damaged"):
+    content = bytearray(Path("copy/ratings.npz").read_bytes())
+    content[len(content) // 2] ^= 1
+    Path("copy/ratings.npz").write_bytes(content)
+    with pytest.raises(StarcastError, match=r"ratings\.npz is damaged"):
         starcast.split("copy")
 
 
@@ -137,7 +137,7 @@ def test_a_run_of_format_1_is_updated_from_its_original_file():
     shutil.copytree(stored / "runs/gibbs", "run")
     train("from=run/config.yaml", "out=run", "resume=true")
     shutil.copy(stored / "runs/gibbs/config.yaml", "run")
-    Path("run/ratings.safetensors").unlink()
+    Path("run/ratings.npz").unlink()
     new = pd.read_csv("ratings.csv")[:5].assign(user="new")
     with pytest.raises(StarcastError, match="add --original"):
         starcast.update("run", new, out="next")
@@ -174,3 +174,15 @@ def test_every_kind_of_run_is_updated(words, own):
     assert json.loads(Path("run/model/model.json").read_text())["scale"] == vars(
         again.model.head.scale
     )
+
+
+def test_many_updates_do_not_wear_the_model_down():
+    """The model's means are less spread than draws, so a chain that trusted them would shrink."""
+    frame = planted(timed=True).drop(columns="score").sample(frac=1, random_state=0)
+    test, days = frame[:2000], [frame[2000 + 10 * day :][:10] for day in range(8)]
+    model = starcast.fit(frame[2080:], rank=2, device="cpu", settings=CHAIN)
+    before = rmse(model, test), model.model.scorer.window_biases[0].variance
+    for day in days:
+        model = model.update(day)
+    assert rmse(model, test) < before[0] + 0.005
+    assert model.model.scorer.window_biases[0].variance > 0.7 * before[1]

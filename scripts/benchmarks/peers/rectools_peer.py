@@ -25,6 +25,7 @@ model = {"SASRec": SASRecModel, "HSTU": HSTUModel}[name](
     session_max_len=100,
     batch_size=32,
     lr=0.003,
+    lightning_module_kwargs={"logits_t": 0.05 if name == "HSTU" else 1},  # HSTU scores by cosine
     get_trainer_func=lambda: Trainer(
         logger=False, enable_checkpointing=False, enable_progress_bar=False
     ),

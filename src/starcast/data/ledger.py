@@ -38,9 +38,8 @@ class Ledger:
     def of(
         cls, dataset: Dataset, data: DataSettings, refit: str | None, settings: dict[str, Any]
     ) -> "Ledger":
-        """Among several processes, only the first gets the training ratings."""
+        """Among several processes, each has its share of the training ratings."""
         parts = {name: getattr(dataset, name) for name in (*PARTS, "seen")}
-        parts["train"] = dataset.train.map(dataset.world.at_first)
         users, items = dataset.user_ids, dataset.item_ids
         tested = np.count_nonzero(dataset.test.user == len(users))
         unknown = [

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +27,13 @@ def reading(file: Path) -> Iterator[None]:
         yield
     except StarcastError:
         raise
-    except (*_DAMAGE, safetensors.SafetensorError, pa.ArrowException) as error:
+    except (
+        *_DAMAGE,
+        safetensors.SafetensorError,
+        pa.ArrowException,
+        BadZipFile,
+        EOFError,
+    ) as error:
         raise StarcastError(f"{file} is damaged: {str(error)[:200]}") from error
 
 

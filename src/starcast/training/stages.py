@@ -15,7 +15,7 @@ from starcast.data.ratings import Ratings
 from starcast.devices import describe
 from starcast.evaluation.full import Evaluation, evaluate
 from starcast.evaluation.lists import list_report
-from starcast.files import replacing, write_json
+from starcast.files import write_json
 from starcast.folders import HISTORY, LEDGER
 from starcast.inference.checkpoint import read_checkpoint, write_context
 from starcast.inference.content import describe_rows
@@ -247,10 +247,7 @@ def train(
     release_memory()
     with place.stopwatch.timing("write"):
         ledger = settings.ledger(dataset, winner is not None)
-        if not place.world.rank:
-            with replacing(folder / LEDGER) as draft:
-                write_ledger(draft, ledger, dataset.catalogue)
-        del ledger
+        write_ledger(folder / LEDGER, ledger, dataset.catalogue, place.world)
     outcome = fit_stages(settings, dataset, place, logs, winner, start=start)
     fitted, data, loggers = outcome.fitted, outcome.data, outcome.plans[""].loggers
     for writer in board.writers(loggers) if not place.world.rank else ():

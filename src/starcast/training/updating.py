@@ -10,6 +10,7 @@ import torch
 from omegaconf import DictConfig
 
 from starcast import parts
+from starcast.data.columns import plain
 from starcast.data.dataset import Dataset
 from starcast.data.ledger import SIDES, Ledger
 from starcast.data.values import index_of
@@ -58,7 +59,6 @@ def _configured(
     if lost := [group for group, code in given.items() if not code and group not in chosen]:
         require(not {"model", "head"} & {*lost}, f"pass the model's own {lost[0]} again")
         log.warning(f"A stored name runs no code, so the default {' and '.join(lost)} is used")
-    chosen = {key: value for key, value in chosen.items() if not isinstance(value, dict)}
     require(
         text_model or not stored["data.text_model"],
         f"the run has a sentence model: add --text-model {stored['data.text_model']}, or pass "
@@ -66,7 +66,7 @@ def _configured(
     )
     require(stored["data.text_model"] or not text_model, "the run has no sentence model")
     chosen |= {key: stored[key] for key in ("list_users", "data.split", "data.columns.weight")}
-    chosen |= {f"data.features.{k}": v for k, v in stored["data.features"].items()}
+    chosen |= {f"data.features.{plain(k)}": v for k, v in stored["data.features"].items()}
     chosen |= {"data": "file", "data.text_model": text_model, "refit": None}
     if not trained.model.head.scale.rated:
         chosen |= {"data.columns.rating": False, "sweep.objective": "val/ndcg@10"}
