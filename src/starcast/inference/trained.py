@@ -50,7 +50,7 @@ def fit_exposure(
     with workers(torch.device("cpu")):
         exposure = fitter(history.fitted.part(slice(0, len(counts[0]))), *counts)
     require(isinstance(exposure, Exposure), "an exposure model must return a starcast.Exposure")
-    return exposure
+    return exposure.float()
 
 
 def _named(model: RatingModel) -> Callable[..., Exposure]:
