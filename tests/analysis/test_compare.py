@@ -47,6 +47,10 @@ def test_compare_agrees_with_the_runs_and_refuses_unlike_ones(capsys):
     assert "worse" in capsys.readouterr().out
     assert "Item popularity" in (page := Path("page.html").read_text()) and "<good>" not in page
 
+    more = train(*FILES, *common, "refit=train+val", "out=more").metrics["test/ndcg@10"]
+    listed = starcast.compare("<good>", "more").table.query("metric == 'ndcg@10'").value.tolist()
+    assert listed[0] > good.metrics["test/ndcg@10"] and listed[1] == pytest.approx(more)
+
     train(*FILES, *common, "data.seed=1", "out=other")
     with pytest.raises(StarcastError, match="hold out different rows"):
         starcast.compare("poor", "other")

@@ -68,6 +68,21 @@ def test_the_graph_gives_the_lists_of_recommend(words, monkeypatch):
     assert_same(recommend("new", fitted[:0], fitted.item[:0], 5), model.recommend("new", 5))
 
 
+def test_the_graph_of_clicks():
+    planted(users=40, items=300, density=0.1, timed=True)
+    train(
+        *FILES,
+        "data.columns.rating=false",
+        "data.val_fraction=0",
+        "data.test_fraction=0",
+        "out=run",
+    )
+    starcast.export("run", "onnx", "onnx")
+    history = starcast.split("run")["train"].query("user == '3'").assign(rating=1)
+    found = served("onnx")("3", history, history.item[:0], 5)[0]
+    assert found == starcast.load("run", "cpu").recommend(3, 5).item.tolist()
+
+
 def test_the_parquet_formula_gives_the_exposure(study):
     starcast.export(study / "run", "plain", "parquet")
     starcast.export(study / "run", "whole", "parquet", with_history=True)

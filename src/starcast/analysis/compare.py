@@ -12,8 +12,11 @@ import yaml
 from tqdm import tqdm
 
 from starcast.analysis.contest import Contest, on_file, on_held_out
+from starcast.data.arrays import gather
+from starcast.data.history import Csr
 from starcast.data.ratings import Ratings
 from starcast.data.reading import Source
+from starcast.data.values import index_of
 from starcast.errors import require
 from starcast.evaluation import paired
 from starcast.evaluation.full import HIGHER_IS_BETTER
@@ -22,7 +25,7 @@ from starcast.evaluation.metrics import Forecast
 from starcast.files import replacing
 from starcast.folders import CONFIG, require_distinct
 from starcast.inference.description import GROUPS, OwnParts
-from starcast.inference.ranking import fitted_items
+from starcast.inference.ranking import Exclusion
 from starcast.inference.store import load_model, own_roles
 from starcast.inference.trained import Trained
 from starcast.models.model import Batch
@@ -65,6 +68,14 @@ def _table(name: str, sums: dict[str, paired.Sums], bootstrap: paired.Bootstrap)
     return table.assign(verdict=np.where(table.low.isna(), "", verdict))
 
 
+def _fitted_by(other: Trained, trained: Trained) -> Exclusion:
+    """Every list leaves out what any run was fitted on, so that all have the same candidates."""
+    assert other.history is not None
+    (users, items), own, fitted = other.catalogue.ids, trained.catalogue.ids, other.history.fitted
+    members = fitted.members if items == own[1] else gather(index_of(items, own[1]), fitted.members)
+    return Exclusion(Csr(fitted.starts, members), index_of(own[0], users))
+
+
 def _list_sums(
     runs: list[Trained], contest: Contest, group: np.ndarray, size: int
 ) -> Iterator[tuple[list[paired.Sums], float]]:
@@ -76,7 +87,7 @@ def _list_sums(
         if len(liked.users):
             of_user = np.zeros(len(trained.catalogue.users), int)
             of_user[rows.user[shared]] = group[shared]
-            lists = liked.lists(trained, fitted_items(trained))
+            lists = liked.lists(trained, [_fitted_by(other, trained) for other in runs])
             sums = [
                 paired.summed(of_user[liked.users], size, own)
                 for own in liked.by_user(lists).values()

@@ -154,6 +154,9 @@ def _branch(
             held.add(tensor.name)
             frame.initializer.append(tensor)
         graph.initializer.remove(tensor)
+    for output in graph.output:  # which may be a constant, and so have moved to the frame
+        graph.node.append(onnx.helper.make_node("Identity", [output.name], [f"{output.name}.out"]))
+        output.name += ".out"
     for node in graph.node:
         node.input[:] = [names.get(own, own) for own in node.input]
     del graph.input[:], graph.value_info[:]

@@ -171,6 +171,8 @@ def differences(table: pd.DataFrame, title: str) -> Figure:
         handles += axes.plot(x, own.difference, "o")
         axes.vlines(x, own.low, own.high, handles[-1].get_color())
     axes.set_xticks(range(len(groups)), groups, fontsize=8)
-    for label in axes.legend(handles, map(printable, runs), frameon=False).get_texts():
+    for label in figure.legend(
+        handles, map(printable, runs), loc="outside lower left", frameon=False
+    ).get_texts():
         label.set_parse_math(False)
     return figure
