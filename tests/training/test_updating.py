@@ -186,3 +186,18 @@ def test_many_updates_do_not_wear_the_model_down():
         model = model.update(day)
     assert rmse(model, test) < before[0] + 0.01
     assert model.model.scorer.window_biases[0].variance > 0.7 * before[1]
+
+
+def test_a_refit_on_the_latest_ratings_equals_a_fresh_fit():
+    """They fall into time windows that the first model has, and knows less of."""
+    planted(timed=True)
+    words = [
+        *FILES,
+        "data.split=last",
+        "data.last_n=8",
+        "model.rank=2",
+        "logger=none",
+        "list_users=0",
+    ]
+    warm, fresh = (train(*words, own).metrics for own in ("refit=train+val", "data.val_fraction=0"))
+    assert warm["test/rmse"] < fresh["test/rmse"] + 0.005

@@ -59,6 +59,13 @@ class Warm:
             self.old[f"user.window{number}"] = _window_effects(earlier, cast(WindowBias, own))
         self._start(earlier, head, draws)
         self._learn(start)
+        added = start.added
+        for number, own in enumerate(
+            average.scorer.window_biases if added.time is not None else ()
+        ):
+            # A window has few ratings, so one more outdates it.
+            at, timed = cast(WindowBias, own).find(added.user, cast(Tensor, added.time))
+            self.old[f"user.window{number}"][at[timed]] = torch.nan
 
     def _learn(self, start: Start) -> None:
         """One Newton step on the new ratings, which has none of a short chain's noise.
