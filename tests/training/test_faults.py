@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_killed_runs_and_grids_resume_to_the_unbroken_result():
-    command = [sys.executable, "-m", "scripts.checks.kills", "--kills", "2"]
+    command = [sys.executable, "-m", "scripts.checks.kills", "--kills", "3"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0 and "'grid'" in done.stdout, done.stderr
 

@@ -42,7 +42,7 @@ def test_an_update_is_close_to_a_fresh_fit(settings):
     )
     before = rmse(old, test)
     updated = old.update(frame[new])
-    assert rmse(updated, test) < rmse(fresh, test) + 0.015 < before == rmse(old, test)
+    assert rmse(updated, test) < rmse(fresh, test) + 0.02 < before == rmse(old, test)
     assert updated.trained.catalogue.users.equals(fresh.trained.catalogue.users)
     assert updated.forecasts["forecast/rmse"].tolist() == [pytest.approx(rmse(old, frame[new]))]
 

@@ -116,9 +116,9 @@ class Warm:
             side.update_priors(draws)
             for prior, own in zip(priors, first, strict=True):
                 prior.precision = own
-        for number, own in enumerate(self.average.scorer.window_biases):
+        for number, window in enumerate(self.average.scorer.window_biases):
             for old in earlier.window_biases:
-                if old.seconds == own.seconds:
+                if old.seconds == window.seconds:
                     unit = head.noise.square() * old.get_buffer("variance").clamp(min=1e-4)
                     chain.users.effects[f"window{number}"].prior.precision = 1 / unit[None]
         if chain.cutpoints and chain.cutpoints.personal and "cutpoints" in self.old:
