@@ -19,6 +19,8 @@ import starcast
 from starcast import StarcastError, limits
 from starcast.cli.main import main
 from starcast.devices import choose_device
+from starcast.inference.checkpoint import read_checkpoint
+from starcast.solvers.gibbs.solver import Gibbs
 from starcast.training.module import SolverModule
 
 STORED = Path(__file__).parents[1] / "inference/format1"
@@ -236,10 +238,27 @@ def test_runs_of_format_1_resume_and_their_configs_train(name):
     words = ["data=file", "data.path=ratings.csv", *run["overrides"].split()]
     resumed = train(*words, f"out={folder}", "resume=true").metrics
     again = train(f"from={STORED}/runs/{name}/{'1/' * (name == 'sweep')}config.yaml").metrics
-    tolerance = 0.004 if name == "gibbs" else 0.02
+    tolerance = 0.03 if name == "gibbs" else 0.02  # the rest of a chain draws other numbers
     assert resumed["test/rmse"] == pytest.approx(run["unbroken"], abs=tolerance)
     assert again["test/rmse"] == pytest.approx(
         run["unbroken"], abs=0.02 + 0.03 * (name in ("sweep", "gibbs"))
     )
     if name != "sweep":
         assert min(event.step for event in events(folder).Scalars("train/rmse")) > 1
+
+
+def test_a_chain_of_format_1_goes_on_from_its_stored_state(monkeypatch):
+    shutil.copy(STORED / "ratings.csv", ".")
+    shutil.copytree(STORED / "runs/gibbs", "run")
+    stored, step, checked = read_checkpoint(Path("run/checkpoints/last.ckpt")), Gibbs.step, []
+
+    def watched(solver, epoch, index):
+        if (epoch, index) == (stored["epoch"] + 1, 0):
+            torch.testing.assert_close(solver.state_dict()["chain"], stored["solver"]["chain"])
+            factors = stored["state_dict"]["model.scorer.item_factors"]
+            checked.append(solver.problem.model.scorer.item_factors.equal(factors))
+        step(solver, epoch, index)
+
+    monkeypatch.setattr(Gibbs, "step", watched)
+    train("from=run/config.yaml", "out=run", "resume=true")
+    assert checked == [True]
