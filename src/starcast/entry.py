@@ -27,6 +27,7 @@ from starcast.training.cluster import launch
 from starcast.training.config import ROOT, config_loader, explained, prepared, quoted
 from starcast.training.job import enter_job, result_of
 from starcast.training.schema import plain_config, typed
+from starcast.training.targets import target_of
 
 
 def _train(config: DictConfig) -> Any:
@@ -96,6 +97,8 @@ def _start(
     if claims:
         _require_free(config, folder, several, key)
     require(not folder.is_file(), f"out={folder} is a file")
+    for callback in config.hydra.callbacks.values():
+        target_of(callback, "a Hydra callback")
     made = [own for own in (folder, *folder.parents) if not own.exists()]
     try:
         if several:

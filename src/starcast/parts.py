@@ -14,6 +14,7 @@ import yaml
 from starcast.errors import StarcastError
 
 TARGET = "_target_"
+OWN_FOLDERS: set[Path] = set()  # where the user's code has been looked for
 
 
 def locate(path: str) -> Any:
@@ -31,6 +32,7 @@ def locate(path: str) -> Any:
 
 def make_importable(folder: Path) -> None:
     """Last on the path, so that nothing there takes the place of an installed package."""
+    OWN_FOLDERS.add(folder)
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
 

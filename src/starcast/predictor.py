@@ -89,7 +89,7 @@ class Predictor:
         raw, ratings = sources.read_pairs(pairs, catalogue, scale, False, self.model.uses_time)
         self._require_own(ratings.user)
         if isinstance(pairs, pd.DataFrame):
-            frame, kept = with_index(pairs), slice(None) if raw.keep.all() else raw.keep
+            frame, kept = with_index(pairs), slice(None) if raw.whole else raw.keep
             given = (frame.iloc[kept, raw.columns[role]] for role in ("user", "item"))
         else:
             given = (raw.as_given(role).to_pandas() for role in ("user", "item"))

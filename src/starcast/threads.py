@@ -1,16 +1,20 @@
 """CPU parallelism whose result does not depend on the number of threads.
 
 PyTorch splits a sum by its thread count, which changes the rounding. Here PyTorch gets one thread,
-and work is cut into pieces that depend on the data alone.
+and work is cut into pieces that depend on the data alone. Reading data does not import PyTorch.
 """
 
+from __future__ import annotations
+
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import TypeVar
+from contextvars import ContextVar, copy_context
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import torch
+if TYPE_CHECKING:
+    import torch
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
@@ -21,6 +25,8 @@ _pool: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
     """Let PyTorch use `count` threads inside the block."""
+    import torch
+
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:
@@ -30,21 +36,46 @@ def torch_threads(count: int) -> Iterator[None]:
 
 
 @contextmanager
-def workers(device: torch.device) -> Iterator[None]:
-    """Hand PyTorch's threads to `parallel_map` inside the block. A GPU needs none."""
-    count = torch.get_num_threads()
-    if device.type != "cpu" or count == 1:
-        yield
-        return
-    with (
-        torch_threads(1),
-        ThreadPoolExecutor(count, "starcast", torch.set_num_threads, (1,)) as pool,
-    ):
-        token = _pool.set(pool)
+def pooled(count: int, *start: Any) -> Iterator[None]:
+    """Give `parallel_map` so many threads inside the block. Each first calls `start`."""
+    with ThreadPoolExecutor(count, "starcast", *start) as pool:
+        token = _pool.set(pool if count > 1 else None)
         try:
             yield
         finally:
             _pool.reset(token)
+
+
+@contextmanager
+def workers(device: torch.device | None = None) -> Iterator[None]:
+    """Hand PyTorch's threads to `parallel_map` inside the block. A GPU needs none."""
+    import torch
+
+    count = torch.get_num_threads()
+    if (device and device.type != "cpu") or count == 1:
+        yield
+        return
+    with torch_threads(1), pooled(count, torch.set_num_threads, (1,)):
+        yield
+
+
+@contextmanager
+def meanwhile(work: Callable[[], object], possible: bool = True) -> Iterator[None]:
+    """Do some work on another thread during the block; or first, where that is not `possible`."""
+    if not possible:
+        work()
+        yield
+        return
+    # After each short call that leaves the interpreter, a thread would wait 5 ms for its turn.
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(1e-4)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            job = pool.submit(copy_context().run, work)
+            yield
+            job.result()
+    finally:
+        sys.setswitchinterval(before)
 
 
 def parallel_map(function: Callable[[Piece], Result], pieces: Iterable[Piece]) -> list[Result]:

@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from starcast import StarcastError
-from starcast.data import reading
+from starcast.data import delimited
 from starcast.data.scale import Scale
 from starcast.inference.sources import read_users
 
@@ -143,7 +143,7 @@ def test_bad_files_are_refused_by_name_and_line(text, message):
 def test_neither_the_form_nor_the_block_size_changes_the_rows(
     monkeypatch, notes, sep, end, codec, block
 ):
-    monkeypatch.setattr(reading, "BLOCK", block)
+    monkeypatch.setattr(delimited, "BLOCK", block)
     expected = [(f"u{n % 13}" + "é" * (n > 120), f"0{n}", n % 5 + 1) for n in range(130)]
     frame = pd.DataFrame(expected, columns=["user", "item", "rating"])
     frame["note"] = ["ok"] * 100 + notes
@@ -152,7 +152,7 @@ def test_neither_the_form_nor_the_block_size_changes_the_rows(
 
 
 def test_a_fault_in_a_later_block_has_its_line(monkeypatch):
-    monkeypatch.setattr(reading, "BLOCK", 64)
+    monkeypatch.setattr(delimited, "BLOCK", 64)
     text = "user,item,rating\n" + "".join(f"{n},1,{n % 5}\n" for n in range(300))
     for fault, message in (("9,9\n", "expected 3"), ("9,9,x\n", "'x' is not")):
         with pytest.raises(StarcastError, match=f"line 302: {message}"):

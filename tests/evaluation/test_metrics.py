@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import starcast
 from starcast.cli.main import main
-from starcast.evaluation.concordance import concordant_fraction
+from starcast.evaluation.concordance import concordance
 
 
 def pair_by_pair(rows):
@@ -22,10 +22,14 @@ def pair_by_pair(rows):
     return pytest.approx(np.mean(marks)) if marks else None
 
 
-@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 11), st.integers(-4, 4)), max_size=50))
-def test_concordance_equals_counting_every_pair(rows):
+@given(
+    st.lists(st.tuples(st.integers(0, 2), st.integers(0, 11), st.integers(-4, 4)), max_size=50),
+    st.sampled_from([1, 1 << 29]),  # such users leave no room for the level in a key
+)
+def test_concordance_equals_counting_every_pair(rows, spacing):
     user, rating, prediction = np.array(rows).reshape(-1, 3).T
-    assert concordant_fraction(user, rating / 2, prediction / 3) == pair_by_pair(rows)
+    right, pairs = concordance(user * spacing, rating / 2, prediction / 3)
+    assert (right / pairs if pairs else None) == pair_by_pair(rows)
 
 
 def test_evaluate_follows_the_definitions_and_equals_metrics_json(capsys):

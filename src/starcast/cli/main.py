@@ -1,5 +1,6 @@
 """Running a command, and reporting its errors. A command's module is imported only when it runs."""
 
+import atexit
 import gc
 import io
 import logging
@@ -21,6 +22,20 @@ def _unless_disk_error(failure: threading.ExceptHookArgs) -> None:
         threading.__excepthook__(failure)
 
 
+def _leave(finished: list[bool]) -> None:
+    """Skip taking the libraries apart, which lasts a fifth as long as importing them.
+
+    The user's own code may count on that to close its files, and so gets the usual exit.
+    """
+    from starcast import parts
+
+    if finished and not parts.OWN_FOLDERS:
+        logging.shutdown()
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0)
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     parser = build_parser()
     arguments, overrides = parser.parse_known_args(argv)
@@ -34,7 +49,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         arguments.ratings = overrides.pop()  # argparse loses it if a flag comes first
     if overrides and not hydra:
         parser.error(f"unrecognized arguments: {' '.join(overrides)}")
-    arguments.overrides = overrides
+    arguments.overrides, finished = overrides, list[bool]()
+    if argv is None:
+        atexit.register(_leave, finished)  # now, so that it comes after the libraries' own
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -50,6 +67,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         home = "training" if hydra else "doctor" if arguments.command == "doctor" else "using"
         module = import_module(f"starcast.cli.{home}")
         getattr(module, arguments.command)(arguments)
+        finished.append(True)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (StarcastError, OSError, MemoryError) as error:

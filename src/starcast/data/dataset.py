@@ -17,6 +17,7 @@ from starcast.data.features import ItemFeatures, UserFeatures
 from starcast.data.ratings import Ratings
 from starcast.data.scale import Scale
 from starcast.data.schema import Feature, Features
+from starcast.threads import parallel_map
 from starcast.world import Values, World
 
 
@@ -94,7 +95,7 @@ class Dataset:
     def catalogue(self) -> Catalogue:
         ids = self.user_ids, self.item_ids
         sides = (self.train.user, self.user_rows), (self.train.item, self.item_rows)
-        users, items = (self.world.total(tally(*side)) for side in sides)
+        users, items = map(self.world.total, parallel_map(lambda side: tally(*side), sides))
         return Catalogue.of(
             ids, (users, items), self.users, self.items, self.dialect, self.contexts
         )

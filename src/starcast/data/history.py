@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from starcast.data.arrays import packed
+from starcast.data.arrays import packed, sorted_by, tally
 from starcast.data.dataset import Dataset
 from starcast.data.ratings import Ratings
 from starcast.data.values import index_of
+from starcast.threads import parallel_map, spans
 from starcast.world import Route, owners_by_count
 
 
@@ -26,9 +27,8 @@ class Csr:
 
     @classmethod
     def of(cls, row: np.ndarray, member: np.ndarray, rows: int) -> "Csr":
-        keys = packed(row, member)
-        keys.sort()
-        return cls(np.searchsorted(keys, np.arange(rows + 1) << 32), keys.astype(np.int32))
+        starts = np.append(0, tally(row, rows).cumsum())
+        return cls(starts, sorted_by(row, member, starts))
 
     @classmethod
     def empty(cls, rows: int) -> "Csr":
@@ -65,9 +65,17 @@ class Csr:
 
     def hold(self, row: np.ndarray, member: np.ndarray) -> np.ndarray:
         """Which of these pairs are in the lists."""
-        keys, asked = np.append(packed(self.owners(), self.members), -1), packed(row, member)
-        order, found = asked.argsort(), np.empty(len(asked), bool)  # in order, the search is cached
-        found[order] = keys[np.searchsorted(keys[:-1], asked[order])] == asked[order]
+        members, found = self.members, np.zeros(len(row), bool)
+
+        def bisect(part: slice) -> None:
+            at, stop = self.starts[row[part]], self.starts[row[part] + 1]
+            left, wanted = stop - at, member[part]
+            for _ in range(int(left.max() - 1).bit_length()):
+                left -= (half := left >> 1)
+                at += half * (members.take(at + half, mode="clip") <= wanted)
+            found[part] = (members.take(at, mode="clip") == wanted) & (at < stop)
+
+        parallel_map(bisect, spans(len(row) if len(members) else 0, 1 << 14))
         return found
 
     def __getitem__(self, rows: np.ndarray) -> "Csr":
@@ -98,8 +106,9 @@ class History:
         """Among several processes, only the first gets the items."""
         strangers, world = pc.unique(dataset.strangers), dataset.world
         starts = np.pad(dataset.catalogue.row_counts[0], (1, len(strangers))).cumsum()
-        route = Route(world, owners_by_count(np.diff(starts), world), dataset.train.user)
-        members = Csr.of(route(dataset.train.user), route(dataset.train.item), 0).members
+        route = Route(world, owners := owners_by_count(np.diff(starts), world), dataset.train.user)
+        own = np.append(0, (np.diff(starts) * (owners == world.rank)).cumsum())
+        members = sorted_by(route(dataset.train.user), route(dataset.train.item), own)
         del route
         fitted = Csr(starts, world.at_first(members))
         del members

@@ -24,6 +24,7 @@ from starcast.data.table import Table
 from starcast.data.values import distinct_ids
 from starcast.data.wide import labelled
 from starcast.errors import require
+from starcast.threads import pooled
 from starcast.world import World
 
 # By role: "ratings", "test", "items" or "users".
@@ -34,7 +35,8 @@ def load_dataset(
     settings: DataSettings, index_test_ids: bool = False, world: World = World()
 ) -> Dataset:
     """Read, check, index and split the data that `settings` names."""
-    return build_dataset(named_sources(settings), settings, index_test_ids, world)
+    with pooled(pa.cpu_count()):
+        return build_dataset(named_sources(settings), settings, index_test_ids, world)
 
 
 def named_sources(settings: DataSettings) -> Sources:
@@ -103,14 +105,9 @@ def build_dataset(
     )
     contexts = parts.contexts(settings)
     ratings, seen, strangers = parts.indexed(scale, user_ids, item_ids, contexts)
-    notes, unrated, count = [parts.describe()], parts.unrated, len(ratings)
+    notes, unrated = [parts.describe()], parts.unrated
 
-    ratings = ratings.latest(world)
-    repeated = sum(world.each(count - len(ratings)))
-    if repeated:
-        notes.append(f"Dropped {repeated:,} earlier ratings of pairs rated again")
-
-    rng, unlisted = np.random.default_rng(settings.seed), item_ids[:0]
+    test, unlisted = ratings[:0], item_ids[:0]
     if raw_test:
         test = raw_test.require_on(scale, RESCALE).indexed(user_ids, item_ids, contexts)
         raw_test.require_a_known_id(test, user_ids, item_ids)
@@ -118,18 +115,21 @@ def build_dataset(
         if test.time is not None and not (test.time > 0).any():
             test = replace(test, time=None)
         also_seen, others = raw_test.seen(user_ids, item_ids)
-        unknown = raw_test.as_given("user").filter(test.user == len(user_ids))
-        unlisted = raw_test.as_given(
-            "item", np.flatnonzero(raw_test.keep)[test.item == len(item_ids)]
+        unknown, unlisted = (
+            raw_test.unknown("user", test, user_ids),
+            raw_test.unknown("item", test, item_ids),
         )
         seen, strangers = seen + also_seen, pa.concat_arrays([unknown, strangers, others])
-        notes.append(raw_test.describe())
         unrated += len(raw_test.unrated)
-        if count := sum(world.each(int((shared := ratings.among(test)).sum()))):
-            ratings, repeated = ratings[~shared], repeated + count
-            notes.append(f"Left out of training {count:,} pairs that the test file holds")
-            left = world.span(len(ratings))[1]
-            require(left, f"every training pair is also in {raw_test.table.name}")
+
+    ratings, earlier, shared = _distinct(ratings, test, world)
+    notes += [f"Dropped {earlier:,} earlier ratings of pairs rated again"] * bool(earlier)
+    rng = np.random.default_rng(settings.seed)
+    if raw_test:
+        notes.append(raw_test.describe())
+        notes += [f"Left out of training {shared:,} pairs that the test file holds"] * bool(shared)
+        left = world.span(len(ratings))[1]
+        require(left, f"every training pair is also in {raw_test.table.name}")
     else:
         ratings, test = _split(ratings, settings.test_fraction, settings, rng, world)
     train, val = _split(ratings, settings.val_fraction, settings, rng, world)
@@ -155,13 +155,22 @@ def build_dataset(
         seen,
         strangers,
         unrated,
-        repeated,
+        earlier + shared,
         parts.dialect,
         tuple(notes),
         world,
         contexts,
         unlisted,
     )
+
+
+def _distinct(ratings: Ratings, test: Ratings, world: World) -> tuple[Ratings, int, int]:
+    """Without the earlier ratings of a pair, or pairs that are tested; and how many those were."""
+    some = ratings[rows := ratings.suspects(test, world)]
+    earlier = some.superseded(world)
+    shared = some.among(test) & ~earlier
+    counts = (sum(world.each(int(own.sum()))) for own in (earlier, shared))
+    return ratings.without(rows[earlier | shared], in_place=True), next(counts), next(counts)
 
 
 def _require_used(settings: DataSettings, schema: list[Feature], tables: dict[str, Table]) -> None:
@@ -208,4 +217,5 @@ def _split(
         held = splits.last_per_user(ratings, settings.last_n, rng, world)
     else:
         held = splits.at_random(ratings, fraction, rng, world)
-    return ratings[~held], ratings[held].map(world.joined)
+    part = ratings[held].map(world.joined)
+    return ratings.where(np.logical_not(held, out=held), in_place=True), part

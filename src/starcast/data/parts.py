@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from starcast.data import contexts
-from starcast.data.arrays import tally
+from starcast.data.arrays import counted
 from starcast.data.columns import Dialect
 from starcast.data.ratings import Ratings
 from starcast.data.rows import RawRows
@@ -110,11 +110,7 @@ class Parts:
     def inferred_scale(self) -> Scale:
         if len(words := level_values(self.dialect.levels)):
             return Scale(float(words[0]), float(words[-1]), len(words))
-        listed = (
-            np.concatenate(own) for own in zip(*(f.distinct for f in self.facts), strict=True)
-        )
-        values, place = np.unique(next(listed), return_inverse=True)
-        counts = tally(place, len(values), next(listed)).astype(np.int64)
+        values, counts = counted([part.distinct for part in self.facts])
         require(len(values) > 1, f"{self.name}: every rating is {values[0]:g}; set data.scale")
         scale = infer_scale(values, counts)
         held = scale.holds(values)
@@ -144,7 +140,7 @@ class Parts:
         while self.own:
             raw = self.own.pop(0)
             ratings = raw.require_on(scale, RESCALE).indexed(user_ids, item_ids, schema)
-            if timed and raw.time is not None:
+            if timed and raw.time is not None and np.isnan(raw.time.max()):
                 raw.table.refuse(raw.keep & np.isnan(raw.time), raw.columns["time"], NO_TIME)
             parts.append(ratings if timed else replace(ratings, time=None))
             seen.append(raw.seen(user_ids, item_ids))

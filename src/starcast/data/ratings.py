@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from starcast.data.arrays import packed
+from starcast.data.arrays import PIECE, compress, packed
+from starcast.threads import spans
 from starcast.world import Route, World
 
 
@@ -27,7 +28,14 @@ class Ratings:
         return len(self.user)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Ratings":
+        if isinstance(rows, np.ndarray) and rows.dtype == bool:
+            return self.where(rows)
         return self.map(lambda column: column[rows])
+
+    def where(self, mask: np.ndarray, in_place: bool = False) -> "Ratings":
+        """`in_place` moves the rows up within these arrays, for a caller that owns them."""
+        kept = iter(compress([c for c in vars(self).values() if c is not None], mask, in_place))
+        return self.map(lambda _: next(kept))
 
     def __add__(self, other: "Ratings") -> "Ratings":
         """The result has the columns of the first part, filled in where the second lacks them."""
@@ -75,36 +83,61 @@ class Ratings:
 
     def among(self, other: "Ratings") -> np.ndarray:
         """Which of these pairs are also in `other`."""
-        if not (len(self) and len(other)):
-            return np.zeros(len(self), dtype=bool)
-        own, theirs = self.keys(), other.keys()
-        own.sort()
-        theirs.sort()
-        few, many = sorted((own, theirs), key=len)
-        both = few[many[np.searchsorted(many, few).clip(max=len(many) - 1)] == few]
-        return self._within(both)
-
-    def latest(self, world: World = World()) -> "Ratings":
-        """Keep one rating a pair: the latest by time, then the last in the file."""
-        pairs = self.by_user(world)(self.keys())
-        pairs.sort()
-        repeated = world.joined(pairs[1:][pairs[1:] == pairs[:-1]])
-        if not len(repeated):
-            return self
-        del pairs
-        rows = np.flatnonzero(self._within(np.sort(repeated)))
-        route = self[rows].by_user(world)
-        pairs = (again := self[rows].map(route)).keys()
-        order = np.lexsort((pairs,) if again.time is None else (again.time, pairs))
-        earlier, keep = np.zeros(len(again), dtype=bool), np.ones(len(self), dtype=bool)
-        earlier[order[:-1][np.diff(pairs[order]) == 0]] = True
-        keep[rows[route.back(earlier)]] = False
-        return self[keep]
-
-    def _within(self, pairs: np.ndarray) -> np.ndarray:
-        """Which of these pairs are among some sorted ones."""
         found = np.zeros(len(self), dtype=bool)
-        for start in range(0, len(self) if len(pairs) else 0, 1 << 20):
-            own = self[(part := slice(start, start + (1 << 20)))].keys()
-            found[part] = pairs.take(np.searchsorted(pairs, own), mode="clip") == own
+        if len(self) and len(other) and len(rows := self.suspects(other)):
+            theirs, own = np.sort(other.keys()), self[rows].keys()
+            found[rows] = theirs.take(np.searchsorted(theirs, own), mode="clip") == own
         return found
+
+    def latest(self) -> "Ratings":
+        """Keep one rating a pair."""
+        rows = self.suspects(self[:0])
+        return self.without(rows[self[rows].superseded()])
+
+    def without(self, rows: np.ndarray, in_place: bool = False) -> "Ratings":
+        if not len(rows):
+            return self
+        keep = np.ones(len(self), dtype=bool)
+        keep[rows] = False
+        return self.where(keep, in_place)
+
+    def superseded(self, world: World = World()) -> np.ndarray:
+        """All but the latest rating of each pair: by time, then by their order."""
+        again = self.map(route := self.by_user(world))
+        pairs, earlier = again.keys(), np.zeros(len(again), dtype=bool)
+        order = np.lexsort((pairs,) if again.time is None else (again.time, pairs))
+        earlier[order[:-1][np.diff(pairs[order]) == 0]] = True
+        return route.back(earlier)
+
+    def suspects(self, other: "Ratings", world: World = World()) -> np.ndarray:
+        """The rows whose pair comes again, here or in `other`, and by chance a few more.
+
+        They are found by sorting 32 bits of each, which takes half the time and memory of keys.
+        """
+        items = max(world.each(int(max(own.item.max(initial=0) for own in (self, other))))) + 1
+        digests = np.empty(len(self) + len(other), np.uint32)
+        for own, out in zip((self, other), np.split(digests, [len(self)]), strict=True):
+            for part in spans(len(own), PIECE):
+                out[part] = own[part]._digests(items)
+        if world.size > 1:
+            digests = np.append(
+                self.by_user(world)(digests[: len(self)].view(np.int32)).view(np.uint32),
+                digests[len(self) :],
+            )
+        digests.sort()
+        again = world.joined(digests[1:][digests[1:] == digests[:-1]].view(np.int32))
+        del digests
+        marked, found = np.zeros(1 << 24, bool), [np.zeros(0, int)]
+        marked[again & 0xFFFFFF] = True
+        again = np.sort(again.view(np.uint32))
+        for part in spans(len(self) if len(again) else 0, PIECE):
+            own = self[part]._digests(items)
+            rows = np.flatnonzero(marked.take(own & 0xFFFFFF))
+            same = again.take(np.searchsorted(again, own[rows]), mode="clip") == own[rows]
+            found.append(rows[same] + part.start)
+        return np.concatenate(found)
+
+    def _digests(self, items: int) -> np.ndarray:
+        if self.context is not None:
+            return ((keys := self.keys()) ^ keys >> 32).astype(np.uint32)
+        return self.user.astype(np.uint32) * np.uint32(items) + self.item.astype(np.uint32)

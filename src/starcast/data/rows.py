@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from starcast.data import contexts, roles
-from starcast.data.arrays import gather
+from starcast.data.arrays import PIECE, counted, tally
 from starcast.data.columns import Choice, Dialect, find, locate, plain
 from starcast.data.ratings import Ratings
 from starcast.data.scale import Scale
@@ -18,6 +18,7 @@ from starcast.data.table import Table
 from starcast.data.times import describe_times, read_times, time_range
 from starcast.data.values import among, index_of, levels_of, read_ratings, to_numbers
 from starcast.errors import StarcastError, require
+from starcast.threads import spans
 
 
 class RawRows:
@@ -51,40 +52,47 @@ class RawRows:
         places = [self.columns.pop(role, None) for role in roles_of_context]
         self.context = [None if n is None else table.text(n) for n in places]
         self.context_columns = [n for n in places if n is not None]
-        self.rating, self.weight = np.ones(len(table), np.float32), None
+        self.weight = None
         self.levels = list(levels)
         if rated:
             roles.require_fitting(table, self.columns, self.guessed)
             self.levels = self.levels or levels_of(table, self.columns["rating"])
             self.rating = read_ratings(table, self.columns["rating"], missing, self.levels)
+        else:
+            self.rating = np.ones(len(table), np.float32)
         if weighed and "weight" in self.columns:  # a weight of 0 leaves the row seen, but not rated
-            codes, values = table.text(self.columns["weight"])
-            self.weight = gather(to_numbers(values).astype(np.float32), codes)
+            weights = table.coded(self.columns["weight"])
+            self.weight = weights.spread(to_numbers(weights.values).astype(np.float32))
             bad = ~((self.weight >= 0) & np.isfinite(self.weight)) & ~np.isnan(self.rating)
             table.refuse(bad, self.columns["weight"], "is not a weight of 0 or more")
             self.rating[self.weight == 0] = np.nan
-        self.text = {role: table.text(self.columns[role]) for role in ("user", "item")}
-
-        no_user, no_item = (self._blank(role) for role in self.text)
-        unrated = np.isnan(self.rating)
-        empty = no_user & no_item & (unrated | (not rated))
-        table.refuse(no_user & ~empty, self.columns["user"], "is not a user id")
-        table.refuse(no_item & ~empty, self.columns["item"], "is not an item id")
-        self.keep = ~(empty | unrated)
-        self.unrated = np.flatnonzero(unrated & ~empty)
+        self.coded = {role: table.coded(self.columns[role]) for role in ("user", "item")}
+        self.keep, self.unrated = self._kept(rated)
+        self.whole = bool(self.keep.all())
         timed = timed and "time" in self.columns
         self.time = read_times(table, self.columns["time"]) if timed else None
 
-    def _blank(self, role: str) -> np.ndarray:
-        codes, values = self.text[role]
-        blank = pc.equal(values, "").to_numpy(zero_copy_only=False)
-        return blank[codes] if blank.any() else np.zeros(len(codes), dtype=bool)
+    def _kept(self, rated: bool) -> tuple[np.ndarray, np.ndarray]:
+        blank = {
+            own: pc.equal(own.values, "").to_numpy(zero_copy_only=False)
+            for own in self.coded.values()
+        }
+        if not (any(own.any() for own in blank.values()) or np.isnan(self.rating.max(initial=0))):
+            return np.ones(len(self.table), bool), np.zeros(0, int)
+        no_user, no_item = (own.spread(texts) for own, texts in blank.items())
+        unrated = np.isnan(self.rating)
+        empty = no_user & no_item & (unrated | (not rated))
+        self.table.refuse(no_user & ~empty, self.columns["user"], "is not a user id")
+        self.table.refuse(no_item & ~empty, self.columns["item"], "is not an item id")
+        return ~(empty | unrated), np.flatnonzero(unrated & ~empty)
 
     @cached_property
     def distinct(self) -> tuple[np.ndarray, np.ndarray]:
         """The sorted values of the kept ratings, and how often each occurs."""
-        kept = self.rating if self.keep.all() else self.rating[self.keep]
-        return np.unique(kept, return_counts=True)
+        kept = self.rating if self.whole else self.rating[self.keep]
+        return counted(
+            [np.unique(kept[part], return_counts=True) for part in spans(len(kept) + 1, PIECE)]
+        )
 
     def require_on(self, scale: Scale, advice: str) -> "RawRows":
         if not scale.holds(self.distinct[0]).all():
@@ -96,25 +104,34 @@ class RawRows:
 
     def ids(self, role: str) -> pa.Array:
         """The ids of `role` in the kept rows, possibly with repeats."""
-        codes, values = self.text[role]
-        return values if self.keep.all() else values.take(np.unique(codes[self.keep]))
+        own = self.coded[role]
+        if self.whole:
+            return own.values
+        return own.values.filter(tally(own.codes[self.keep], len(own.values)) > 0)
 
     def as_given(self, role: str, rows: np.ndarray | None = None) -> pa.Array:
         """The id of `role` in these rows, or in every kept one."""
-        codes, values = self.text[role]
-        return values.take(codes[self.keep if rows is None else rows])
+        own = self.coded[role]
+        if rows is not None and not len(rows):
+            return own.values[:0]
+        return own.values.take(own.codes[self.keep if rows is None else rows])
 
     def indexed(
         self, user_ids: pa.Array, item_ids: pa.Array, schema: Sequence[Feature] = ()
     ) -> Ratings:
         """The kept rows, with indices into these vocabularies."""
         user, item = (
-            gather(index_of(values, ids), codes)
-            for (codes, values), ids in zip(self.text.values(), (user_ids, item_ids), strict=True)
+            own.spread(index_of(own.values, ids))
+            for own, ids in zip(self.coded.values(), (user_ids, item_ids), strict=True)
         )
         context = contexts.indexed(schema, self.context, len(user)) if schema else None
         ratings = Ratings(user, item, self.rating, self.time, context, self.weight)
-        return ratings if self.keep.all() else ratings[self.keep]
+        return ratings if self.whole else ratings[self.keep]
+
+    def unknown(self, role: str, indexed: Ratings, ids: pa.Array) -> pa.Array:
+        """The id of `role` in each of the `indexed` rows for which it is none of these."""
+        rows = np.flatnonzero(getattr(indexed, role) == len(ids))
+        return self.as_given(role, rows if self.whole else np.flatnonzero(self.keep)[rows])
 
     def seen(self, user_ids: pa.Array, item_ids: pa.Array) -> tuple[Ratings, pa.Array]:
         """The unrated rows whose item is known, and the id in each whose user is not."""

@@ -5,12 +5,13 @@
 
 import numpy as np
 
-from starcast.data.arrays import tally
+from starcast.data.arrays import PIECE, tally
 from starcast.data.ratings import Ratings
 from starcast.errors import require
+from starcast.threads import spans
 from starcast.world import World
 
-PIECE = 1 << 18
+MANY = 1 << 22  # ratings
 
 
 def at_random(
@@ -44,17 +45,20 @@ def _dealt(
     Evenly spaced labels so mark a stratified sample. The first process has them, and deals them.
     """
     low, high = _range(ratings.rating, world)
-    strata = world.at_first(((ratings.rating - low) / (high - low or 1) * 255).astype(np.uint8))
+    strata = np.empty(len(ratings), np.uint8)
+    for part in spans(len(strata), PIECE):
+        strata[part] = (ratings.rating[part] - low) / (high - low or 1) * 255
+    strata = world.at_first(strata)
     order, dealt = np.arange(len(strata), dtype=np.int32), np.empty_like(labels)
-    rng.shuffle(order)
-    sizes = tally(strata, 256)
-    place = sizes.cumsum() - sizes  # of each stratum's next row
-    for start in range(0, len(order), PIECE):
-        own = strata.take(rows := order[start : start + PIECE])
-        sizes = np.bincount(own, minlength=256)
-        places = np.repeat(place - sizes.cumsum() + sizes, sizes) + np.arange(len(rows))
-        dealt[rows[own.argsort(kind="stable")]] = labels[places]
-        place += sizes
+    if len(order) < MANY:
+        rng.shuffle(order)
+        dealt[order[strata[order].argsort(kind="stable")]] = labels
+    else:
+        from starcast.data import dealing  # Numba takes a while to start
+
+        dealing.shuffle(order, rng)
+        sizes = tally(strata, 256)
+        dealing.deal(order, strata, sizes.cumsum() - sizes, labels, dealt)
     return world.reshared(dealt, world.each(len(ratings)))
 
 

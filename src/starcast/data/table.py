@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from starcast.data.coded import Coded
 from starcast.data.columns import NUMBER, listed
 from starcast.errors import StarcastError, require
 from starcast.limits import MAX_COLUMNS
@@ -47,14 +48,17 @@ class Table:
         names = [self.header[n] if self.header else n + 1 for n in left]
         return f"; left unused column{'s' * (len(left) > 1)} {listed(names)}" * bool(left)
 
-    def text(self, column: int) -> tuple[np.ndarray, pa.Array]:
-        """Each row's code and the trimmed text of each code. A missing cell is ""."""
+    def coded(self, column: int) -> Coded:
+        """Its values are trimmed text. A missing cell is ""."""
         cells = self.columns[column]
         try:
-            codes, values = _joined(cells) if pa.types.is_dictionary(cells.type) else _coded(cells)
-            return codes, _as_text(values)
+            return replace(own := Coded.of(cells), values=_as_text(own.values))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             raise StarcastError(f"{self.name}: column {column + 1} holds {cells.type}") from error
+
+    def text(self, column: int) -> tuple[np.ndarray, pa.Array]:
+        """Each row's code, and the text of each code."""
+        return (own := self.coded(column)).codes, own.values
 
     def cells(self, column: int) -> list[str]:
         """The trimmed text of every row."""
@@ -98,26 +102,6 @@ class Table:
 def _newlines(cells: pa.ChunkedArray) -> int:
     counts = (pc.sum(pc.count_substring(chunk.cast(pa.string()), "\n")) for chunk in cells.chunks)
     return sum(count.as_py() or 0 for count in counts)
-
-
-def _coded(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
-    if pa.types.is_nested(cells.type):  # as it would be saved in a CSV file
-        cells = pa.chunked_array([[str(c or "") for c in cells.to_pylist()]], pa.string())
-    encoded = pc.dictionary_encode(cells, null_encoding="encode").combine_chunks()
-    return encoded.indices.to_numpy(), encoded.dictionary
-
-
-def _joined(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
-    """One set of codes for chunks that each have their own."""
-    shared = pc.dictionary_encode(
-        pa.chunked_array([c.dictionary for c in cells.chunks], pa.string())
-    )
-    mapping, codes = shared.combine_chunks(), np.empty(len(cells), np.int32)
-    indices, row, entry = mapping.indices.to_numpy(), 0, 0
-    for chunk in cells.chunks:
-        codes[row : row + len(chunk)] = indices[entry:].take(chunk.indices.to_numpy())
-        row, entry = row + len(chunk), entry + len(chunk.dictionary)
-    return codes, mapping.dictionary
 
 
 def _as_text(values: pa.Array) -> pa.Array:

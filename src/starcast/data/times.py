@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from starcast.data.arrays import gather
 from starcast.data.table import Table
 from starcast.data.values import is_missing, to_numbers
 from starcast.errors import require
@@ -25,27 +25,35 @@ STRAY = 20 * YEAR  # from the times of 98% of the rows
 NEARLY_ALL = 0.9
 SAMPLE = 2000
 _DATE = r"\d{4}[-/.]\d|(\d\d?|[A-Za-z]{3,9})[-/. ]+(\d\d?|[A-Za-z]{3,9})[-/., ]+\d{4}\b"
+_TICKS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _SPREADSHEET_1970 = 25_569
 _DIGITS = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
 
 def read_times(table: Table, column: int) -> np.ndarray:
     """Float64 seconds, NaN where the cell is empty."""
+    stored = table.columns[column]
     try:
         numbers, row = np.empty(len(table)), 0
-        for chunk in table.columns[column].chunks:
+        for chunk in stored.chunks:
+            if pa.types.is_timestamp(stored.type):
+                chunk = pc.divide(
+                    chunk.cast(pa.int64()).cast(pa.float64(), safe=False), _TICKS[stored.type.unit]
+                )
             own = chunk.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
             numbers[row : (row := row + len(chunk))] = own
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        codes, values = table.text(column)
+        values = (cells := table.coded(column)).values
         numbers, missing = to_numbers(values), is_missing(values)
         if dated := np.isnan(numbers[~missing]).sum() * 2 > (~missing).sum():
             numbers = _dates(table.name, values.to_pandas().mask(missing))
-        table.refuse((np.isnan(numbers) & ~missing)[codes], column, NO_TIME)
-        numbers = gather(numbers, codes)
+        table.refuse(cells.spread(np.isnan(numbers) & ~missing), column, NO_TIME)
+        numbers = cells.spread(numbers)
         if dated:
             return _plausible(numbers, table, column)
-    return _plausible(_seconds(numbers, table, column), table, column)
+    if not pa.types.is_timestamp(stored.type):
+        numbers = _seconds(numbers, table, column)
+    return _plausible(numbers, table, column)
 
 
 def _sample(numbers: np.ndarray) -> np.ndarray:

@@ -7,7 +7,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from starcast.data.arrays import gather
 from starcast.data.table import Table
 
 MISSING = ["", "na", "n/a", "nan", "null", "none"]
@@ -86,7 +85,7 @@ def read_ratings(
 
     With `levels`, it holds those words, in any case.
     """
-    codes, values = table.text(column)
+    values = (cells := table.coded(column)).values
     numbers, listed = to_numbers(values), pa.array([str(code) for code in missing], pa.string())
     coded = np.isin(numbers, to_numbers(listed)) | (index_of(values, listed) < len(listed))
     problem = 'is not a rating (data.missing lists codes for "none", and data.levels words)'
@@ -96,5 +95,5 @@ def read_ratings(
         problem = f"is none of the levels {list(levels)}"
     bad = ~(np.abs(numbers) < 1e30) & ~is_missing(values) & ~coded
     if bad.any():
-        table.refuse(bad[codes], column, problem)
-    return gather(np.where(coded, np.nan, numbers).astype(np.float32), codes)
+        table.refuse(cells.spread(bad), column, problem)
+    return cells.spread(np.where(coded, np.nan, numbers).astype(np.float32))

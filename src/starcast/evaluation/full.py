@@ -2,17 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from starcast.data.arrays import gather
+from starcast.data.arrays import compress, gather, tally
 from starcast.data.catalogue import Catalogue
 from starcast.data.dataset import Dataset
 from starcast.data.ratings import Ratings
 from starcast.errors import require
-from starcast.evaluation.concordance import concordant_fraction
+from starcast.evaluation.concordance import concordance
 from starcast.evaluation.errors import rmse
 from starcast.evaluation.lists import LIST_METRICS
 from starcast.evaluation.metrics import CHEAP, Forecast, Metric, measure
@@ -46,9 +47,9 @@ def evaluate(
     users, items = (counts == 0 for counts in catalogue.row_counts)
     unknown = gather(users, ratings.user) | gather(items, ratings.item)
     with workers(model.device):
-        forecast = Forecast.of(model, Batch.of(ratings, model.device))
-        whole = _evaluate(forecast, catalogue, ratings, prefix, more)
-        metrics = whole.metrics
+        forecast, own = Forecast.of(model, Batch.of(ratings, model.device)), CHEAP | dict(more)
+        metrics, sums = measure(forecast, prefix, own), _sums(forecast, len(catalogue.users))
+        metrics |= sums.metrics(prefix)
         if ratings.time is not None and model.head.scale.rated:
             timeless = (
                 Forecast.of(model, forecast.batch._replace(time=None))
@@ -59,11 +60,11 @@ def evaluate(
         metrics |= {f"{prefix}/{k}": n for k, n in catalogue.unknown(ratings).items()}
         for name, rows in (("known", ~unknown), ("unknown", unknown)):
             if unknown.any() and rows.any():
-                own = forecast.take(torch.from_numpy(rows).to(model.device))
-                metrics |= _evaluate(
-                    own, catalogue, ratings[rows], f"{prefix}/{name}", more
-                ).metrics
-    return whole
+                metrics |= measure(_taken(forecast, rows), f"{prefix}/{name}", own)
+                found = _sums_of(rows, sums, forecast, ratings.user, len(catalogue.users))
+                metrics |= found.metrics(f"{prefix}/{name}")
+    reliability = sums.reliability if model.head.scale.levels else None
+    return Evaluation(ratings, forecast.prediction.float().cpu().numpy(), metrics, reliability)
 
 
 def with_objective(
@@ -89,39 +90,59 @@ def with_objective(
     return found
 
 
-def _evaluate(
-    forecast: Forecast,
-    catalogue: Catalogue,
-    ratings: Ratings,
-    prefix: str,
-    more: Mapping[str, Metric],
-) -> Evaluation:
-    metrics, reliability = measure(forecast, prefix, CHEAP | dict(more)), None
-    if forecast.head.scale.levels:
-        squares, reliability = _ordinal_sums(forecast.head, forecast.batch, forecast.scores)
-        decisions = reliability[0].sum()
-        metrics[f"{prefix}/rps"] = float(squares / decisions)
-        metrics[f"{prefix}/ece"] = float(np.abs(reliability[1] - reliability[2]).sum() / decisions)
-    # Users outside the vocabulary share one index, but are not one person.
-    own, prediction = ratings.user < len(catalogue.users), forecast.prediction.float().cpu().numpy()
-    rows = slice(None) if own.all() else own
-    concordant = concordant_fraction(ratings.user[rows], ratings.rating[rows], prediction[rows])
-    if concordant is not None:
-        metrics[f"{prefix}/fcp"] = concordant
-    return Evaluation(ratings, prediction, metrics | {f"{prefix}/count": len(ratings)}, reliability)
+class _Sums(NamedTuple):
+    """They add up over users."""
+
+    rows: int
+    pairs: np.ndarray
+    squares: float
+    reliability: np.ndarray
+
+    def metrics(self, prefix: str) -> dict[str, float]:
+        found: dict[str, float] = {}
+        if decisions := self.reliability[0].sum():
+            found["rps"] = float(self.squares / decisions)
+            found["ece"] = float(np.abs(np.diff(self.reliability[1:], axis=0)).sum() / decisions)
+        if self.pairs[1]:
+            found["fcp"] = float(self.pairs[0] / self.pairs[1])
+        return {f"{prefix}/{name}": value for name, value in (found | {"count": self.rows}).items()}
 
 
-def _ordinal_sums(head: Head, batch: Batch, scores: Score) -> tuple[float, np.ndarray]:
-    """Treat "above level j" as a forecast for each j: its squared errors, and its bins."""
-    cuts = torch.arange(head.scale.levels - 1, device=batch.user.device)
+def _taken(forecast: Forecast, rows: np.ndarray) -> Forecast:
+    return forecast.take(torch.from_numpy(np.flatnonzero(rows)).to(forecast.user.device))
 
-    def sums(rows: slice) -> tuple[Tensor, Tensor]:
-        chance = head.exceedance(scores.take(rows), batch.user[rows])
-        outcome = (head.level(batch.rating[rows])[:, None] > cuts).float()
-        cell = ((chance * BINS).long().clamp_(0, BINS - 1) + cuts * BINS).view(-1)
+
+def _sums_of(
+    rows: np.ndarray, whole: _Sums, forecast: Forecast, user: np.ndarray, users: int
+) -> _Sums:
+    """Those of some `rows`. Where few users have others too, only theirs are summed again."""
+    touched = gather(tally(user[~rows], users + 1) > 0, user)
+    if 3 * np.count_nonzero(touched) > len(user):
+        return _sums(_taken(forecast, rows), users)
+    before, after = (_sums(_taken(forecast, own), users) for own in (touched, touched & rows))
+    return _Sums(*(a - b + c for a, b, c in zip(whole, before, after, strict=True)))  # type: ignore[operator, arg-type]
+
+
+def decisions(head: Head, score: Score, rows: Batch) -> tuple[Tensor, Tensor, Tensor]:
+    """Treat "above level j" as a forecast for each j: its chance, its outcome and its bin."""
+    chance = head.exceedance(score, rows.user)
+    cuts = torch.arange(chance.shape[1], device=chance.device, dtype=torch.int32)
+    cell = (chance * BINS).int().clamp_(0, BINS - 1).add_(cuts * BINS)
+    return chance, (head.scale.level(rows.rating)[:, None] > cuts).float(), cell
+
+
+def _sums(forecast: Forecast, users: int) -> _Sums:
+    head, batch, cells = forecast.head, forecast.batch, (forecast.head.scale.levels - 1) * BINS
+
+    def binned(rows: slice) -> tuple[Tensor, Tensor]:
+        chance, outcome, cell = decisions(head, forecast.scores.take(rows), batch.take(rows))
         terms = (None, chance.view(-1), outcome.view(-1))
-        binned = torch.stack([cell.bincount(term, len(cuts) * BINS).double() for term in terms])
-        return (chance - outcome).square_().sum()[None], binned.view(1, 3, -1, BINS)
+        sums = torch.stack([cell.view(-1).bincount(term, cells).double() for term in terms])
+        return (chance - outcome).square_().sum()[None].double(), sums.view(1, 3, -1, BINS)
 
-    squares, binned = batch.map(sums)
-    return squares.double().sum().item(), binned.sum(0).cpu().numpy()
+    squares, bins = batch.map(binned) if cells > 0 else (torch.zeros(1), torch.zeros(1, 3))
+    columns = [own.cpu().numpy() for own in (batch.user, batch.rating, forecast.prediction.float())]
+    # Users outside the vocabulary share one index, but are not one person.
+    known = columns[0] < users
+    pairs = concordance(*(columns if known.all() else compress(columns, known)))
+    return _Sums(batch.size, pairs, squares.sum().item(), bins.sum(0).cpu().numpy())

@@ -28,7 +28,11 @@ class Forecast:
         return cls(model.head, batch, model.scores(batch))
 
     def take(self, rows: Tensor) -> "Forecast":
-        return Forecast(self.head, self.batch.take(rows), self.scores.take(rows))
+        """With what has been worked out so far."""
+        some = Forecast(self.head, self.batch.take(rows), self.scores.take(rows))
+        known = {k: v for k, v in vars(self).items() if k not in vars(some)}
+        vars(some).update({name: values[rows] for name, values in known.items()})
+        return some
 
     def each(self, function: Callable[[Score, Batch], Tensor]) -> Tensor:
         """A function of the rows, computed a piece at a time."""

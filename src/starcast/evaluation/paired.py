@@ -7,11 +7,10 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from starcast.evaluation.concordance import pair_counts
-from starcast.evaluation.full import BINS
+from starcast.evaluation.full import BINS, decisions
 from starcast.evaluation.metrics import Forecast
 
 DRAWS, GROUPS, LEVEL = 2000, 2048, 0.95
@@ -40,18 +39,14 @@ def rating_sums(
             group.argsort(kind="stable"), np.bincount(group, minlength=size).cumsum()[:-1]
         )
         return np.array([pair_counts(*(c[own] for c in columns))[::-1] for own in rows], float)
-    head = forecast.head
-    chance = forecast.each(lambda score, rows: head.exceedance(score, rows.user))
-    cuts = torch.arange(chance.shape[1], device=chance.device)
-    gap = chance - (head.level(forecast.rating)[:, None] > cuts).float()
+    chance, outcome, cell = decisions(forecast.head, forecast.scores, forecast.batch)
+    gap, cuts = chance - outcome, chance.shape[1]
     if name == "rps":
         return summed(group, size, gap.square().mean(1))
-    cells = len(cuts) * BINS
-    cell = ((chance * BINS).long().clamp_(0, BINS - 1) + cuts * BINS).cpu().numpy() + group[
-        :, None
-    ] * cells
+    cells = cuts * BINS
+    cell = cell.cpu().numpy() + group[:, None] * cells
     gaps = np.bincount(cell.ravel(), gap.cpu().numpy().ravel(), size * cells).reshape(size, -1)
-    return np.column_stack([np.bincount(group, minlength=size) * len(cuts), gaps])
+    return np.column_stack([np.bincount(group, minlength=size) * cuts, gaps])
 
 
 def value(name: str, totals: np.ndarray) -> np.ndarray:

@@ -107,26 +107,10 @@ class ByExposure(Order):
         return floor.where(floor > LEAST_EXPOSURE, -math.inf)
 
 
-class ByPopularity(Order):
-    """The same list for everyone, to compare with."""
-
-    def __init__(self, trained: Trained) -> None:
-        super().__init__(trained)
-        counts = trained.catalogue.row_counts[1]
-        places = np.argsort(np.argsort(-counts, kind="stable"))
-        self.offset = torch.from_numpy(-places).to(self.offset)
-
-    def value(self, key: Tensor, user: Tensor, score: Score) -> Tensor:
-        return key
-
-    def least_key(self, floor: Tensor, best: Tensor, user: Tensor) -> Tensor:
-        return floor
-
-
 def order_by(name: str, trained: Trained) -> Order:
     if name == "rating":
         return (ByRating if trained.bilinear else Order)(trained)
-    return {"watch": ByExposure, "popularity": ByPopularity}[name](trained)
+    return ByExposure(trained)
 
 
 def top(

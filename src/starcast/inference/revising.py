@@ -51,7 +51,7 @@ def _read(source: Source, trained: Trained, ledger: Ledger) -> tuple[Ledger, Rat
     log.info(raw.describe())
     ids = []
     for side, known, own in zip(SIDES, catalogue.ids, ledger.ids, strict=True):
-        given = raw.as_given(side).filter(getattr(rows, side) == len(known))
+        given = raw.unknown(side, rows, known)
         ids.append(extended(extended(own, given), raw.as_given(side, raw.unrated)))
         rows = named(rows, side, len(known), given, ids[-1])
     rows = (train[:0] + rows).latest()
@@ -67,10 +67,6 @@ def _repeats(new: Ratings, old: Ratings, fitted: bool) -> tuple[np.ndarray, np.n
     if new.time is not None and old.time is not None:
         stale = (stale & ~(new.time[twin] > old.time[rows])) | (new.time[twin] < old.time[rows])
     return twin[stale], rows[~stale]
-
-
-def _without(rows: Ratings, places: np.ndarray) -> Ratings:
-    return rows.map(lambda column: np.delete(column, places, 0)) if len(places) else rows
 
 
 def _cells(side: str, old: Cells, rows: np.ndarray, table: Joined | None, ids: pa.Array) -> Cells:
@@ -92,7 +88,7 @@ def revise(trained: Trained, ledger: Ledger, news: News, settings: DataSettings)
         parts["seen"], count, changed = parts["seen"] + seen, len(new), 0
         for name in PARTS:
             stale, replaced = _repeats(new, parts[name], name in ledger.fitted)
-            new, parts[name] = _without(new, stale), _without(parts[name], replaced)
+            new, parts[name] = new.without(stale), parts[name].without(replaced)
             changed += len(replaced)
         notes.append(
             f"Of {count:,} ratings, {len(new) - changed:,} are new, {changed:,} replace earlier "

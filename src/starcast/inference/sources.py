@@ -100,8 +100,8 @@ def read_pairs(
     raw.require_in_order(*catalogue.ids, scale)
     ratings = raw.indexed(*catalogue.ids, catalogue.contexts)
     if len(ratings) and ratings.item.min() == len(catalogue.items):  # they may be titles
-        codes, names = raw.text["item"]
-        ratings = replace(ratings, item=by_name(names, catalogue)[codes[raw.keep]])
+        names = raw.coded["item"]
+        ratings = replace(ratings, item=names.spread(by_name(names.values, catalogue))[raw.keep])
     if not timed and "time" in raw.columns:
         log.info(f"Left the times in {table.name} unused: this model has no time terms")
     if isinstance(source, str | PathLike):
@@ -125,7 +125,9 @@ def read_exclusions(source: Source, catalogue: Catalogue, ids: pa.Array) -> Excl
     raw = RawRows(table, rated=False, timed=False, chosen=chosen)
     raw.require_in_order(*catalogue.ids, None)
     named = named_items(table, column if titled else raw.columns["item"], catalogue)
-    codes, users = raw.text["user"]
+    users = raw.coded["user"]
     known = _known(named, table.name, "items to exclude", catalogue)
-    pairs = Csr.of(index_of(users, ids)[codes[known]], named.item[known], len(ids) + 1)
+    pairs = Csr.of(
+        users.spread(index_of(users.values, ids))[known], named.item[known], len(ids) + 1
+    )
     return Exclusion(pairs.distinct(), np.arange(len(ids)))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from starcast.kernels.compiling import compiled
+from starcast.compiling import compiled
 
 # No fastmath: equal sums must give equal similarities, or ties would break differently.
 kernel = compiled()

@@ -44,7 +44,7 @@ def schedule(
 
     rows = (user.numpy(), item.numpy(), target.numpy())
     parts = spans(len(user), math.ceil(len(user) / 2))
-    cursors = np.zeros((len(parts), len(per_user), grid), np.int64)
+    cursors = np.zeros((len(parts), len(per_user), grid), np.int32)
     jobs = list(zip(cursors, ([column[part] for column in rows] for part in parts), strict=True))
     parallel_map(lambda job: _count(job[0], item_block, *job[1][:2]), jobs)
     starts = _to_positions(cursors, edges)

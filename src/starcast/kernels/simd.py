@@ -12,7 +12,7 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from starcast.kernels.compiling import compiled
+from starcast.compiling import compiled
 from starcast.kernels.interface import LANES
 
 # Not "nnan" or "ninf": a diverging run must still index its tables safely.

@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 
 from starcast.data.scale import Scale
 from starcast.errors import require
-from starcast.models.links import LINKS, edge_terms, log_between
+from starcast.models.links import LINKS, edge_terms, log_between, quick_log_between
 from starcast.threads import pieces
 
 LEVEL_RATINGS = 15.0  # imagined at each level, to steady a new user's own cutpoints
@@ -166,7 +166,7 @@ class Head(nn.Module, ABC):
 
     def log_likelihood(self, score: Score, rating: Tensor, user: Tensor | None = None) -> Tensor:
         """log P(rating), for each pair."""
-        return log_between(LINKS[self.link], *self.edges(score, rating, user))
+        return quick_log_between(LINKS[self.link], *self.edges(score, rating, user))
 
 
 class OrdinalHead(Head):

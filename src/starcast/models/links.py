@@ -10,6 +10,7 @@ from torch.nn.functional import logsigmoid
 from torch.special import ndtri
 
 Function = Callable[[Tensor], Tensor]
+PLAIN = 0.01  # from this probability up, float32 gives a difference to five digits
 
 
 class Link(NamedTuple):
@@ -89,6 +90,15 @@ def log_between(link: Link, lower: Tensor, upper: Tensor) -> Tensor:
     ratio = link.log_cdf(lower) + link.log_survival(upper) - first
     ratio = ratio.clamp(max=-torch.finfo(ratio.dtype).tiny).masked_fill(bottom | top, -1)
     return first + (-torch.expm1(ratio)).log().masked_fill(bottom | top, 0)
+
+
+def quick_log_between(link: Link, lower: Tensor, upper: Tensor) -> Tensor:
+    """On the CPU and without gradients, only the small differences are worth that care."""
+    if lower.is_cuda or lower.requires_grad or torch.compiler.is_exporting():
+        return log_between(link, lower, upper)
+    between = link.survival(lower) - link.survival(upper)
+    [small] = (between < PLAIN).nonzero(as_tuple=True)
+    return between.log_().index_put_((small,), log_between(link, lower[small], upper[small]))
 
 
 class EdgeTerms(NamedTuple):

@@ -4,7 +4,6 @@ from collections import deque
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,7 +21,9 @@ REFERENCE = 64  # the direction whose strength is the unit of the penalty
 def _raters(rated: Csr, items: int, users: slice) -> Csr:
     """For each item, its raters among these users."""
     own = rated.part(users)
-    return Csr.of(own.members, own.owners() + np.int32(users.start), items)
+    raters = Csr.of(own.members, own.owners(), items)
+    raters.members[:] += users.start
+    return raters
 
 
 @dataclass

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import redirect_stdout
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -22,6 +23,7 @@ from starcast.training.settings import Settings
 
 HISTOGRAMS = 8  # of each parameter, over a fit
 HISTOGRAM_VALUES = 1 << 15
+DRAWN_ROWS = 1 << 19
 PROJECTED_ITEMS = 3000
 
 
@@ -92,6 +94,10 @@ def log_figures(
 ) -> None:
     if not scale.rated:
         return
+    some = slice(None, None, len(evaluation.ratings) // DRAWN_ROWS + 1)
+    evaluation = replace(
+        evaluation, ratings=evaluation.ratings[some], prediction=evaluation.prediction[some]
+    )
     counts = catalogue.counts(evaluation.ratings)
     drawn = {
         "confusion": figures.confusion(evaluation, scale),

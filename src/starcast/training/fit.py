@@ -95,7 +95,7 @@ def fit(settings: Settings, dataset: Dataset, place: Place, plan: Plan = Plan())
         TemporaryDirectory() as root,
     ):
         with timing("kernel"):
-            _warm_up(settings, dataset, device)
+            warm_up(settings, dataset, device)
         with timing("log"):
             for logger in plan.loggers:
                 getattr(logger, "experiment", None)  # which opens its files
@@ -213,7 +213,7 @@ def _run(trainer: Trainer, module: SolverModule, dataset: Dataset, checkpoint: P
 _warm: set[str] = set()
 
 
-def _warm_up(settings: Settings, dataset: Dataset, device: torch.device) -> None:
+def warm_up(settings: Settings, dataset: Dataset, device: torch.device) -> None:
     """Compile or load the kernels by stepping a miniature of the problem, once a process."""
     switches = {
         k: v if isinstance(v, str) else bool(v) for k, v in settings.solver.arguments.items()
@@ -230,10 +230,11 @@ def _warm_up(settings: Settings, dataset: Dataset, device: torch.device) -> None
     )
     if key in _warm or not settings.solver.kind.fused():
         return
-    solver = build_solver(settings, dataset.miniature(WARM_UP_RATINGS), device)
-    for index in range(min(solver.steps_per_epoch, 4)):
-        solver.step(0, index)
-    solver.end_epoch(0)
+    with torch.random.fork_rng([device] * (device.type == "cuda")):
+        solver = build_solver(settings, dataset.miniature(WARM_UP_RATINGS), device)
+        for index in range(min(solver.steps_per_epoch, 4)):
+            solver.step(0, index)
+        solver.end_epoch(0)
     _warm.add(key)
 
 

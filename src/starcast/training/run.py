@@ -3,10 +3,8 @@
 import json
 import logging
 import shlex
-import sys
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -26,6 +24,7 @@ from starcast.files import replacing
 from starcast.folders import CONFIG, HEADING
 from starcast.inference.checkpoint import read_checkpoint
 from starcast.messages import printable
+from starcast.threads import meanwhile, workers
 from starcast.training.building import check_compatible, unused_inputs
 from starcast.training.claiming import claimed, continuable
 from starcast.training.config import config_loader
@@ -112,25 +111,15 @@ def _read_and_train(folder: Path, config: DictConfig, device: torch.device, worl
 def read_data(settings: Settings, device: torch.device, world: World = World()) -> Dataset:
     """And refuse whatever can be refused before anything is written."""
     # Importing Lightning takes seconds, and reading the data mostly leaves the interpreter free.
-    with _sharing_the_interpreter(), ThreadPoolExecutor(1) as pool:
-        pool.submit(import_module, "starcast.training.stages")
+    with meanwhile(partial(import_module, "starcast.training.stages")):
         dataset = load_dataset(settings.data, settings.refit == "all", world)
+        with workers():
+            _ = dataset.catalogue
     from starcast.training.fit import require_usable
 
     check_compatible(settings, dataset, device)
     require_usable(settings, dataset)
     return dataset
-
-
-@contextmanager
-def _sharing_the_interpreter() -> Iterator[None]:
-    """Reading is thousands of short calls, after each of which it would wait 5 ms for its turn."""
-    before = sys.getswitchinterval()
-    sys.setswitchinterval(1e-4)
-    try:
-        yield
-    finally:
-        sys.setswitchinterval(before)
 
 
 def announce(settings: Settings, dataset: Dataset, device: torch.device, logs: Path) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,9 +26,10 @@ from starcast.inference.store import load_model, read_history, save_model
 from starcast.inference.trained import Trained, fit_exposure
 from starcast.limits import release_memory
 from starcast.solvers.base import Start
+from starcast.threads import meanwhile, workers
 from starcast.training import board
 from starcast.training.building import own_parts
-from starcast.training.fit import Fitted, Place, Plan, fit
+from starcast.training.fit import Fitted, Place, Plan, fit, warm_up
 from starcast.training.lists import Lists
 from starcast.training.observers import Logs
 from starcast.training.settings import Settings
@@ -97,6 +99,7 @@ def fit_stages(
 ) -> Outcome:
     """Every fit of a run, in order. Without `files`, no checkpoint is written."""
     first, timing = place.world.rank == 0, place.stopwatch.timing
+    alone = place.world.size == 1  # else both threads would talk to the other processes
     metrics: dict[str, Any] = {}
     validation: tuple[Dataset, Evaluation] | None = None
     plans = {}
@@ -141,8 +144,9 @@ def fit_stages(
     for stage, data in stage_datasets(settings, dataset, winner is not None).items():
         checkpoints = logs.folder / "checkpoints" / stage if files else None
         if checkpoints:
-            with timing("write"):
-                write_context(checkpoints, data)
+            writing = partial(write_context, checkpoints, data)
+            with timing("write"), workers(), meanwhile(writing, alone), timing("kernel"):
+                warm_up(settings, data, place.device)
         if earlier and settings.starts_warm and not _begun_cold(checkpoints):
             before, model = dataset.catalogue.row_counts, earlier.model.to(place.device)
             added = dataset.val + dataset.test[: None if settings.refit == "all" else 0]
