@@ -8,7 +8,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction, mangle_type
 
-from starcast.kernels import cuda_gibbs, cuda_sgd
+from starcast.kernels import cuda_gibbs, cuda_ratings, cuda_sgd, proof
 from starcast.kernels.interface import TERMS, Draw, Groups, SgdRows, Slopes
 
 TARGET = GPUTarget("cuda", int(sys.argv[1]), 32)
@@ -33,3 +33,4 @@ for l1, slopes in ((0.0, None), (0.1, Slopes(torch.ones(5, 9), 1.0))):
 groups = Groups.of(torch.ones(4, dtype=torch.int64), index, cuda_gibbs.PIECE)
 cuda_gibbs.dots(groups, table, table)
 cuda_gibbs.update_rows(groups, table, table, values, values, Draw(table, table[0], table, 1.5))
+proof.Planted(99, 8, torch.device("cpu")).passes(cuda_ratings)

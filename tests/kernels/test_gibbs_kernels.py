@@ -7,7 +7,7 @@ from backends import BACKENDS
 
 from starcast import kernels
 from starcast.kernels import reference_ratings
-from starcast.kernels.interface import Draw, Groups, Runs, factor_table
+from starcast.kernels.interface import LOG_GAP_RANGE, Draw, Gaps, Groups, Runs, factor_table
 
 pytestmark = pytest.mark.parametrize(("name", "device"), BACKENDS)
 
@@ -60,7 +60,7 @@ def test_rows_match_the_float64_equations(name, device, rank, counts, relaxation
 
 @pytest.mark.parametrize("multiplied", [False, True])
 def test_the_other_passes_match_the_float64_reference(name, device, multiplied):
-    counts = torch.tensor([3, 0, 70, 1, 400])
+    counts = torch.tensor([3, 0, 509, 1, 600])
     row, size = torch.repeat_interleave(counts), int(counts.sum())
     given = [
         torch.randn(size),
@@ -104,3 +104,29 @@ def test_latent_values_far_in_the_tails_stay_in_their_intervals(name, device):
         latent = kernels.load(name, "ratings").draw_latent(runs, *given).error + score
         assert latent.allclose(latent.clamp(*edges[0, level : level + 2]), atol=1e-5)
         assert ((latent - score).abs() < score.abs() + 6.5).all()
+
+
+@pytest.mark.parametrize("gaps", [1, 8])
+def test_the_gaps_take_the_steps_of_the_float64_reference(name, device, gaps):
+    rows, root = 37, torch.randn(gaps, gaps)
+    w, place, error = torch.rand(3, rows, gaps + 2, 6)
+    sums = torch.stack([w, w * place, w * place**2, w * error, w * error * place]).sum(3)
+    x = torch.rand(rows, gaps) - 0.5
+    x[0] = LOG_GAP_RANGE[0]
+    given = [
+        x,
+        torch.randn(rows, gaps),
+        x * 0 + 0.4,
+        torch.randn(gaps, gaps + 1) / 3,
+        root @ root.T / 99,
+    ]
+    uniform = torch.rand(6, gaps + 1, rows)
+
+    def moved(passes, place):
+        own = Gaps(*(place(part.clone()) for part in given))
+        passes.move_gaps(own, place(sums), place(uniform))
+        return own.x.cpu()
+
+    found = moved(kernels.load(name, "ratings"), lambda own: own.to(device))
+    np.testing.assert_allclose(found, moved(reference_ratings, torch.Tensor.double), atol=1e-5)
+    assert (found != x).float().mean() > 0.7 and found.min() >= LOG_GAP_RANGE[0]

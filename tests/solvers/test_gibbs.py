@@ -7,6 +7,7 @@ import torch
 from backends import BACKENDS, CARD
 from helpers import FILES, SHORT, from_text, planted, solved, solver_for, train
 from scipy import stats
+from scipy.stats import kstest
 
 import starcast
 from starcast import kernels
@@ -115,7 +116,7 @@ def test_priors_learn_planted_weights_precisions_and_shape(draws):
     values = mean + torch.randn(5000, 2) * torch.tensor([0.5, 0.1])
     prior, noise = LinearPrior(Design.of([useful, useless]), 2, 0.2), NoisePrior(draws.device)
     for _ in range(10):
-        prior.update(values, draws)
+        prior.update(prior.sums(values), draws)
     assert prior.precision.tolist() == pytest.approx([4, 100], rel=0.1)
     assert (prior.mean() - mean).std() < 0.03
     assert prior.shrinkage[1] > 50 * prior.shrinkage[0]
@@ -236,3 +237,11 @@ def test_moods_stop_where_windows_hold_too_few_ratings_or_are_too_many(monkeypat
     assert [mood.seconds for mood in moods] == [86_400]
     monkeypatch.setattr("starcast.solvers.gibbs.assembly.MAX_WINDOWS", len(moods[0].keys) - 1)
     assert not solver_for(*FILES).problem.model.scorer.window_biases
+
+
+def test_long_runs_of_random_numbers_have_their_distributions_and_do_not_repeat(draws):
+    for draw, law in ((draws.normal, "norm"), (draws.uniform, "uniform")):
+        first, second = draw(3, 100_001), draw(300_003)
+        assert kstest(second, law).pvalue > 0.01
+        pairs = torch.stack([first.view(-1)[2:], second[2:], second[1:-1], second[:-2]])
+        assert (pairs.corrcoef() - torch.eye(4)).abs().max() < 0.01

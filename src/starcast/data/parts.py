@@ -105,7 +105,9 @@ class Parts:
     def ids(self, role: str) -> pa.Array:
         """The distinct ids that have a rating."""
         own = pa.concat_arrays([pa.array([], pa.string()), *(raw.ids(role) for raw in self.own)])
-        return distinct_ids(pa.concat_arrays(self.world.each(own.unique())))
+        return distinct_ids(
+            pa.concat_arrays(self.world.each(own.unique() if self.own[1:] else own))
+        )
 
     def inferred_scale(self) -> Scale:
         if len(words := level_values(self.dialect.levels)):

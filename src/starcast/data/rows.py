@@ -18,7 +18,7 @@ from starcast.data.table import Table
 from starcast.data.times import describe_times, read_times, time_range
 from starcast.data.values import among, index_of, levels_of, read_ratings, to_numbers
 from starcast.errors import StarcastError, require
-from starcast.threads import spans
+from starcast.threads import parallel_map, spans
 
 
 class RawRows:
@@ -66,7 +66,8 @@ class RawRows:
             bad = ~((self.weight >= 0) & np.isfinite(self.weight)) & ~np.isnan(self.rating)
             table.refuse(bad, self.columns["weight"], "is not a weight of 0 or more")
             self.rating[self.weight == 0] = np.nan
-        self.coded = {role: table.coded(self.columns[role]) for role in ("user", "item")}
+        sides = parallel_map(table.coded, [self.columns["user"], self.columns["item"]])
+        self.coded = {"user": sides[0], "item": sides[1]}
         self.keep, self.unrated = self._kept(rated)
         self.whole = bool(self.keep.all())
         timed = timed and "time" in self.columns

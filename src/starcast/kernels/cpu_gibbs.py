@@ -18,6 +18,7 @@ from starcast.kernels.simd import (
 
 PIECE = 1 << 30  # rows stay whole
 SCRATCH = (64, 0)
+CACHED = 1 << 22  # values of a table that need no prefetching
 AHEAD = 32  # ratings between a prefetch and its use
 
 
@@ -41,6 +42,8 @@ def _dots(
     width = own.shape[1]
     for row in range(len(own)):
         for n in range(starts[row], starts[row + 1]):
+            for k in range(0, width if len(other) * width > CACHED else 0, LANES):
+                prefetch(other, index[np.uint64(min(n + AHEAD, len(index) - 1))] * width + k)
             at, product = index[np.uint64(n)] * width, splat(0)
             for k in range(0, width, LANES):
                 product = product + load(own, row * width + k) * load(other, at + k)
@@ -51,6 +54,27 @@ def _dots(
 def _aligned(size: int) -> np.ndarray:
     memory = np.zeros(size + LANES, np.float32)
     return memory[-np.int64(memory.ctypes.data) // 4 % LANES :]
+
+
+@inlined
+def _drawn(
+    own: np.ndarray,
+    mean: np.ndarray,
+    precision: np.ndarray,
+    noise: np.ndarray,
+    r: np.float32,
+    row: int,
+    k: int,
+    curvature: np.float32,
+    gradient: np.float32,
+) -> np.float32:
+    """Move one coordinate, and tell how far."""
+    at = np.uint64(row), np.uint64(k)
+    gain = r / (precision[at[1]] + curvature)
+    move = gain * (precision[at[1]] * (mean[at] - own[at]) + gradient)
+    move += np.sqrt(gain * (np.float32(2) - r)) * noise[at]
+    own[at] += move
+    return move
 
 
 @kernel
@@ -66,7 +90,7 @@ def _update_rows(
     noise: np.ndarray,
     relaxation: float,
 ) -> None:
-    width, jitter = own.shape[1], np.sqrt(relaxation * (np.float32(2) - relaxation))
+    width = own.shape[1]
     room = np.diff(starts).max() + 2 * LANES + AHEAD
     # Everything is scaled by sqrt(weight). `columns` holds the neighbours' values of LANES
     # coordinates, a coordinate a line, so each draw is a pass over contiguous memory.
@@ -78,37 +102,38 @@ def _update_rows(
         padded = (count + LANES - 1) // LANES * LANES
         stride = padded | LANES  # an odd number of cache lines spreads over the cache's sets
         weights, errors = weight[start : start + count], residual[start : start + count]
-        indices = index[start : start + count]
+        indices = index[start : start + padded + AHEAD]  # and the first of the rows to come
         for n in range(count):
             root[n] = np.sqrt(weights[n])
             error[n] = root[n] * errors[n]
-        for n in range(count):
+        for n in range(len(indices)):
             neighbour[n] = indices[n] * width
         root[count:padded], error[count:padded] = 0, 0
 
         for block in range(0, width, LANES):
             for n in range(0, padded, LANES):
-                for j in range(n + AHEAD, n + AHEAD + LANES):
+                for j in range(n + AHEAD, min(n + LANES, count) + AHEAD):
                     prefetch(other, neighbour[np.uint64(j)] + block)
                 gather_columns(other, neighbour, n, block, load(root, n), columns, n, stride)
 
-            # Each pass also takes the previous coordinate's move out of the errors.
-            moved, previous = splat(0), 0
-            for lane in range(LANES):
+            # A pass serves two coordinates, and takes the last two's moves out of the errors.
+            moved, next_moved, last = splat(0), splat(0), 0
+            for lane in range(0, LANES, 2):
                 k, line = block + lane, lane * stride
-                curvature, gradient = splat(0), splat(0)
+                qq = qe = rr = re = qr = splat(0)
                 for n in range(0, padded, LANES):
-                    q, e = load(columns, line + n), load(error, n)
-                    e = e - moved * load(columns, previous + n)
+                    e = load(error, n) - moved * load(columns, last + n)
+                    e = e - next_moved * load(columns, last + stride + n)
                     store(error, n, e)
-                    curvature, gradient = curvature + q * q, gradient + q * e
-                variance = np.float32(1) / (precision[k] + total(curvature))
-                slope = precision[k] * (mean[row, k] - own[row, k]) + total(gradient)
-                move = relaxation * variance * slope + jitter * np.sqrt(variance) * noise[row, k]
-                own[row, k] += move
-                moved, previous = splat(move), line
+                    q, r = load(columns, line + n), load(columns, line + stride + n)
+                    qq, qe, rr, re, qr = qq + q * q, qe + q * e, rr + r * r, re + r * e, qr + q * r
+                move = _drawn(own, mean, precision, noise, relaxation, row, k, total(qq), total(qe))
+                pull = total(re) - move * total(qr)
+                then = _drawn(own, mean, precision, noise, relaxation, row, k + 1, total(rr), pull)
+                moved, next_moved, last = splat(move), splat(then), line
             for n in range(0, padded, LANES):
-                store(error, n, load(error, n) - moved * load(columns, previous + n))
+                e = load(error, n) - moved * load(columns, last + n)
+                store(error, n, e - next_moved * load(columns, last + stride + n))
 
         for n in range(count):
             errors[n] = error[n] / root[n]

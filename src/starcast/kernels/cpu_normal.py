@@ -1,9 +1,8 @@
 """erf and its inverse for Numba, without calls or branches, so that loops over them vectorize."""
 
 import numpy as np
-import torch
-from numpy.polynomial import Polynomial
 
+from starcast.kernels.reference_ratings import erfinv_terms
 from starcast.kernels.simd import inlined
 
 F = np.float32
@@ -14,15 +13,7 @@ _ERF = tuple(
 )
 
 
-def _inverse_terms() -> tuple[np.float32, ...]:
-    """erfinv(x) / x as a polynomial in sqrt(-log(1 - x^2)) / 2 - 1, from the highest power."""
-    root = 2 + 2 * np.cos(np.pi * (np.arange(200) + 0.5) / 200)
-    x = np.sqrt(-np.expm1(-(root**2)))
-    ratio = torch.from_numpy(x).erfinv().numpy() / x
-    return tuple(map(F, Polynomial.fit(root, ratio, 14, [0, 4]).coef[::-1]))
-
-
-_INVERSE = _inverse_terms()
+_INVERSE = tuple(map(F, erfinv_terms()))
 
 
 @inlined

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from starcast.kernels.cpu_gaps import move_gaps as move_gaps
 from starcast.kernels.cpu_normal import F, erf, erfinv
 from starcast.kernels.interface import Draw, Latent, Runs
 from starcast.kernels.simd import inlined, kernel

@@ -137,6 +137,22 @@ class Latent(NamedTuple):
     sums: Tensor
 
 
+LOG_GAP_RANGE = (-8.0, 2.5)
+
+
+class Gaps(NamedTuple):
+    """Users' cutpoints, as exp(x) @ spacing plus a constant. Each row of x is within the range.
+
+    Apart from the ratings' errors, its log density is linear . x - x' precision x / 2.
+    """
+
+    x: Tensor  # [rows, gaps], as are the next two
+    linear: Tensor
+    reach: Tensor  # the width of a uniform step
+    spacing: Tensor  # [gaps, gaps + 1]
+    precision: Tensor
+
+
 class RatingKernel(Protocol):
     """The other passes of a Gibbs step over the ratings. A `multiplier` of None is 1."""
 
@@ -174,6 +190,12 @@ class RatingKernel(Protocol):
         """N(score, 1 / weight) between `edges[row, level]` and the next edge, by inversion.
 
         An interval over five deviations out gives about its nearer end.
+        """
+
+    def move_gaps(self, gaps: Gaps, sums: Tensor, uniform: Tensor) -> None:
+        """Metropolis steps on x, in which each latent value keeps its place.
+
+        `sums` are the `Latent` ones. `uniform` is [steps, gaps + 1, rows]: the last decides.
         """
 
     def follow(self, runs: Runs, level: Tensor, shift: Tensor, latent: Latent) -> None:

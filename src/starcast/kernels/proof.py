@@ -12,9 +12,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from starcast.errors import require
-from starcast.kernels.interface import Draw, Groups, SgdRows, Slopes, factor_table
+from starcast.kernels.interface import Draw, Groups, Runs, SgdRows, Slopes, factor_table
 from starcast.kernels.versions import load
 
 RATINGS = 1 << 19
@@ -60,6 +61,25 @@ class Planted:
 
         return update
 
+    def passes(self, kernel: Any) -> list[Tensor]:
+        """What the other passes of a Gibbs step give, with the items as rows."""
+        torch.manual_seed(2)
+        size, rows, level = len(self.item), self.rows[1], self.level.to(torch.uint8)
+        runs = Runs(pad(self.counts[1].cumsum(0), (1, 0)), self.item)
+        weight = kernel.weights(
+            runs, self.random(rows) + 0.5, self.user, self.random(self.rows[0]) + 0.5
+        )
+        edges, score = (self.random(rows, 6) + 0.3).cumsum(1) - 2.8, self.random(size)
+        kernel.add_term(score, self.user, self.random(self.rows[0]) - 1, None)
+        latent = kernel.draw_latent(runs, level, edges, score, weight, self.random(size))
+        kernel.follow(runs, level, edges / 9, latent)
+        values, draw = (
+            self.random(rows),
+            Draw(self.random(rows), weight[:1], self.random(rows), 1.5),
+        )
+        kernel.update_effect(runs, values, score, weight, latent.error, draw)
+        return [weight, *latent, values, kernel.moments(runs, weight, latent.error)]
+
     def sgd(
         self, kernel: Any, rate: float, epochs: int, tabled: bool, l1: float = 0
     ) -> Callable[[], list[SgdRows]]:
@@ -100,6 +120,8 @@ def check_gibbs(problem: Planted) -> None:
     ours, theirs = (problem.gibbs(load(name, "gibbs"))() for name in VERSIONS)
     for a, b in zip(ours, theirs, strict=True):
         _require_close(a, b, 2e-3, f"a Gibbs update at rank {problem.rank}")
+    for a, b in zip(*(problem.passes(load(name, "ratings")) for name in VERSIONS), strict=True):
+        _require_close(a, b, 2e-3, "a Gibbs pass over the ratings")
 
 
 def check_sgd(problem: Planted, tabled: bool, l1: float) -> None:

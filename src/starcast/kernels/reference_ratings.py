@@ -2,10 +2,11 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from starcast.kernels.interface import Draw, Latent, Runs
+from starcast.kernels.interface import LOG_GAP_RANGE, Draw, Gaps, Latent, Runs
 
 
 def _total(runs: Runs, values: Tensor) -> Tensor:
@@ -22,6 +23,14 @@ def truncated_normal(lower: Tensor, upper: Tensor, uniform: Tensor) -> Tensor:
     root, edge = math.sqrt(2), 1 - torch.finfo(lower.dtype).eps
     mass = (lower / root).erf_().lerp_((upper / root).erf_(), uniform).clamp_(-edge, edge)
     return mass.erfinv_().mul_(root).clamp_(lower, upper)
+
+
+def erfinv_terms() -> list[float]:
+    """erfinv(x) / x as a polynomial in sqrt(-log(1 - x^2)) / 2 - 1, from the highest power."""
+    root = 2 + 2 * np.cos(np.pi * (np.arange(200) + 0.5) / 200)
+    x = np.sqrt(-np.expm1(-(root**2)))
+    ratio = torch.from_numpy(x).erfinv().numpy() / x
+    return np.polynomial.Polynomial.fit(root, ratio, 14, [0, 4]).coef[::-1].tolist()
 
 
 def add_term(out: Tensor, at: Runs | Tensor, values: Tensor, multiplier: Tensor | None) -> None:
@@ -41,13 +50,20 @@ def update_effect(
     residual: Tensor,
     draw: Draw,
 ) -> None:
-    x, r = multiplier, draw.relaxation
+    x = multiplier
     weighted = weight if x is None else weight * x
-    variance = 1 / (draw.precision + _total(runs, weighted if x is None else weighted * x))
-    slope = _total(runs, weighted * residual) + draw.precision * (draw.mean - values)
-    move = r * variance * slope + (r * (2 - r) * variance).sqrt_() * draw.noise
-    values += move
-    add_term(residual, runs, -move, x)
+    sums = (
+        _total(runs, own) for own in (weighted if x is None else weighted * x, weighted * residual)
+    )
+    add_term(residual, runs, -move_effect(values, next(sums), next(sums), draw), x)
+
+
+def move_effect(values: Tensor, curvature: Tensor, gradient: Tensor, draw: Draw) -> Tensor:
+    """From each row's sums over its ratings. Returns how far the values have moved."""
+    gain = draw.relaxation / (draw.precision + curvature)
+    move = gain * (gradient + draw.precision * (draw.mean - values))
+    values += move.addcmul_((gain * (2 - draw.relaxation)).sqrt_(), draw.noise)
+    return move
 
 
 def moments(runs: Runs, weight: Tensor, residual: Tensor) -> Tensor:
@@ -68,6 +84,29 @@ def draw_latent(
     ):
         total.index_add_(0, cell, term)
     return Latent(error, place, sums.view(5, -1, levels))
+
+
+def move_gaps(gaps: Gaps, sums: Tensor, uniform: Tensor) -> None:
+    # Users are the last dimension here, which PyTorch vectorizes over.
+    w, wp, wpp, we, wep = sums.mT.contiguous()
+    slope, curvature = wep[:-1] + (we - wep)[1:], (wpp[:-1] + (w - 2 * wp + wpp)[1:]) / 2
+    coupling, (x, linear, reach) = (wp - wpp)[1:-1], (own.T.contiguous() for own in gaps[:3])
+    before = gaps.spacing.T @ x.exp()
+
+    def log_density(x: Tensor) -> Tensor:
+        shift = before.addmm(gaps.spacing.T, x.exp(), beta=-1)
+        pull = slope.addcmul(curvature, shift)
+        pull[:-1].addcmul_(coupling, shift[1:])
+        terms = pull.mul_(shift)
+        terms[:-1].addcmul_(linear.addmm(gaps.precision, x, alpha=-0.5), x, value=-1)
+        return terms.sum(0).neg_()
+
+    density = log_density(x)
+    for step, threshold in zip((uniform[:, :-1] - 0.5) * reach, uniform[:, -1].log(), strict=True):
+        proposed = log_density(tried := x + step)
+        accept = (tried == tried.clamp(*LOG_GAP_RANGE)).all(0) & (threshold < proposed - density)
+        x, density = tried.where(accept, x), proposed.where(accept, density)
+    gaps.x.copy_(x.T)
 
 
 def follow(runs: Runs, level: Tensor, shift: Tensor, latent: Latent) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor
 from starcast.threads import parallel_map, spans
 
 ROWS, CUDA_ROWS = 2048, 1 << 18
+ONEDNN_WORK = 1 << 22  # multiplications that pay for a call
 POWER_ITERATIONS = 3
 SQUARINGS = 15  # enough for a norm of some thousands, and a Newton step may fall short
 MAX_VALUES = 1 << 26  # users and items times directions: 268 MB
@@ -27,16 +28,27 @@ def summed(function: Callable[[slice], Tensor], matrix: Tensor) -> Tensor:
     return total
 
 
+def matmul(a: Tensor, b: Tensor, offset: Tensor | None = None) -> Tensor:
+    """a b + offset. On AMD's processors, oneDNN's is twice as fast as the usual MKL's."""
+    large = a.numel() * b.shape[1] >= ONEDNN_WORK and b.shape[1] > 1
+    plain = not (a.is_cuda or a.requires_grad or b.requires_grad) and a.dtype == torch.float32
+    if large and plain and torch.backends.mkldnn.is_available():
+        return torch.ops.mkldnn._linear_pointwise(a, b.T, offset, "none", [], "")
+    return a @ b if offset is None else torch.addmm(offset, a, b)
+
+
 def cross(a: Tensor, b: Tensor) -> Tensor:
     """a' b in float64, for tall matrices."""
-    return summed(lambda rows: a[rows].T @ b[rows], a)
+    if a.shape[1] > b.shape[1]:  # the left one is copied
+        return cross(b, a).T
+    return summed(lambda rows: matmul(a[rows].T, b[rows]), a)
 
 
 def times(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
     """a b, for a tall float32 `a`, which may also be the `out`."""
-    product, b = a.new_empty(len(a), b.shape[1]) if out is None else out, b.float()
-    parallel_map(lambda rows: product[rows].copy_(a[rows] @ b), row_spans(a))
-    return product
+    whole, b = a.new_empty(len(a), b.shape[1]) if out is None else out, b.float()
+    parallel_map(lambda rows: whole[rows].copy_(matmul(a[rows], b)), row_spans(a))
+    return whole
 
 
 def jittered_cholesky(gram: Tensor) -> Tensor:

@@ -2,11 +2,12 @@
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from starcast.solvers.base import Problem
+
+FEW = 1024
 
 
 class Draws:
@@ -21,15 +22,19 @@ class Draws:
         return Draws(self.problem, *self.purpose, *purpose)
 
     def normal(self, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=self.generator, device=self.device)
+        return self._numbers(shape, normal=True)
 
     def uniform(self, *shape: int) -> Tensor:
-        if self.device.type == "cpu" and math.prod(shape) > 4096:  # NumPy is twice as fast
-            seed = int(torch.randint(1 << 62, (), generator=self.generator))
-            return torch.from_numpy(
-                np.random.Generator(np.random.SFC64(seed)).random(shape, np.float32)
-            )
-        return torch.rand(shape, generator=self.generator, device=self.device)
+        return self._numbers(shape, normal=False)
+
+    def _numbers(self, shape: tuple[int, ...], normal: bool) -> Tensor:
+        if self.device.type != "cpu" or math.prod(shape) <= FEW:
+            draw = torch.randn if normal else torch.rand
+            return draw(shape, generator=self.generator, device=self.device)
+        from starcast.kernels.cpu_random import numbers
+
+        seed = int(torch.randint(1 << 62, (), generator=self.generator))
+        return torch.from_numpy(numbers(seed, math.prod(shape), normal)).view(shape)
 
     def gamma(self, shape: Tensor) -> Tensor:
         """Gamma(shape, 1). `torch.distributions` wraps this function but takes no generator."""

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from starcast.models.factorization import Factorization, Uncertainty
 from starcast.models.heads import GaussianHead, Head, OrdinalHead
-from starcast.models.linalg import jittered_cholesky, row_spans, summed
+from starcast.models.linalg import jittered_cholesky, matmul, row_spans, summed
 from starcast.models.model import Batch
 from starcast.models.time_terms import WindowBias
 from starcast.solvers.gibbs import features
@@ -125,11 +125,11 @@ class Average:
 
         def gram(name: str, rows: slice) -> Tensor:
             own = joined(name, rows)
-            return (own * self.sides[name].layout.counts[rows, None]).T @ own
+            return matmul((own * self.sides[name].layout.counts[rows, None]).T, own)
 
         def shorten(name: str, projection: Tensor, rows: slice) -> None:
             factors = getattr(self.scorer, f"{name}_factors").data
-            factors[self.rated[name][rows]] = joined(name, rows) @ projection
+            factors[self.rated[name][rows]] = matmul(joined(name, rows), projection)
 
         grams = summed(partial(gram, "user"), users), summed(partial(gram, "item"), items)
         for name, projection in zip(news, truncation(grams, self.scorer.rank), strict=True):

@@ -15,6 +15,7 @@ from starcast.solvers.draws import Draws
 from starcast.solvers.gibbs.cutpoints import Cutpoints
 from starcast.solvers.gibbs.layout import Shard, Transposition
 from starcast.solvers.gibbs.side import Side
+from starcast.threads import parallel_map
 
 
 class Chain(nn.Module):
@@ -46,9 +47,10 @@ class Chain(nn.Module):
 
     def iterate(self, with_priors: bool, draws: Draws) -> None:
         users, items, cutpoints = self.users, self.items, self.cutpoints
-        for part in (users, items, cutpoints):
-            if part and with_priors:
-                part.update_priors(draws)
+        if with_priors:
+            updates = users.prior_updates() + items.prior_updates()
+            updates += [cutpoints.update_priors] if cutpoints else []
+            parallel_map(lambda n: updates[n](draws.apart(2, n)), range(len(updates)))
 
         size, errors = users.layout.size, self.precision.new_empty(len(users.layout.other))
         offset = self.context.offset() if self.context else None

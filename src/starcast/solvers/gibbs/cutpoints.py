@@ -5,13 +5,12 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from starcast.data.scale import MAX_INFERRED_LEVELS
-from starcast.kernels.interface import RatingKernel
+from starcast.kernels.interface import LOG_GAP_RANGE, Gaps, RatingKernel
 from starcast.models.linalg import cross
 from starcast.solvers.draws import Draws
 from starcast.solvers.gibbs.layout import Layout, Shard
 
 FAR = 1e6  # stands for infinity at both ends of the scale
-LOG_GAP_RANGE = (-8.0, 2.5)
 PROPOSALS = 6  # Metropolis steps a pass
 FIRST_DEVIATION = 0.3
 
@@ -86,51 +85,19 @@ class Cutpoints(nn.Module):
         if self.personal:
             # Given the latent values, cutpoints could barely move. So each value keeps its relative
             # place in its interval and moves along, which makes the likelihood quadratic.
-            self._move(shard, latent.sums, draws)
+            passes.move_gaps(
+                self._gaps(shard), latent.sums, draws.uniform(PROPOSALS, *cutpoints.T.shape)
+            )
             shift = self.values(self.log_gaps[shard.rows]) - cutpoints
             passes.follow(shard.runs, level, pad(shift, (1, 1)), latent)
         return latent.error
 
-    def _move(self, shard: Shard, sums: Tensor, draws: Draws) -> None:
-        """Metropolis steps on the log gaps, from the sums over each user's ratings of a level.
-
-        Users are the last dimension here, which PyTorch vectorizes over.
-        """
-        w, wp, wpp, we, wep = sums.mT.contiguous()
-        slope = wep[:-1] + (we - wep)[1:]
-        curvature = (wpp[:-1] + (w - 2 * wp + wpp)[1:]) / 2
-        coupling, usage = (wp - wpp)[1:-1], self.usage[shard.rows].T.contiguous()
-        log_gaps, spacing = self.log_gaps[shard.rows].T.contiguous(), self.spacing.T
-        before, linear = (
-            spacing @ log_gaps.exp(),
-            usage[1:-1] + (self.precision @ self.mean)[:, None],
+    def _gaps(self, shard: Shard) -> Gaps:
+        usage = self.usage[shard.rows]
+        moving = self.spacing.square() * ((2 * self.mean).exp() / 2)[:, None]
+        information = torch.addmm(
+            usage[:, 1:-1] + self.precision.diagonal(), usage[:, :-1] + usage[:, 1:], moving.T
         )
-
-        def log_density(log_gaps: Tensor) -> Tensor:
-            shift = before.addmm(spacing, log_gaps.exp(), beta=-1)
-            pull = slope.addcmul(curvature, shift)
-            pull[:-1].addcmul_(coupling, shift[1:])
-            terms = pull.mul_(shift)
-            terms[:-1].addcmul_(
-                linear.addmm(self.precision, log_gaps, alpha=-0.5), log_gaps, value=-1
-            )
-            return terms.sum(0).neg_()
-
-        moving = (
-            self.spacing.square() @ (usage[:-1] + usage[1:]) * ((2 * self.mean).exp() / 2)[:, None]
-        )
-        information = self.precision.diagonal()[:, None] + usage[1:-1] + moving
-        reach = 2.2 * 12**0.5 * (information * len(self.mean)).rsqrt()  # of a uniform step
-        density = log_density(log_gaps)
-        steps = draws.uniform(PROPOSALS, *reach.shape).sub_(0.5).mul_(reach)
-        middle, half = sum(LOG_GAP_RANGE) / 2, (LOG_GAP_RANGE[1] - LOG_GAP_RANGE[0]) / 2
-        for step, threshold in zip(
-            steps, draws.uniform(PROPOSALS, len(density)).log_(), strict=True
-        ):
-            proposed = log_density(proposal := log_gaps + step)
-            accept = (proposal.sub_(middle).abs_().amax(0) <= half) & (
-                threshold < proposed - density
-            )
-            log_gaps.addcmul_(step, accept.to(step))
-            density = proposed.where(accept, density)
-        self.log_gaps[shard.rows] = log_gaps.T
+        reach = information.rsqrt_().mul_(2.2 * (12 / len(self.mean)) ** 0.5)
+        linear = usage[:, 1:-1] + self.precision @ self.mean
+        return Gaps(self.log_gaps[shard.rows], linear, reach, self.spacing, self.precision)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from starcast.models.linalg import cross, summed
+from starcast.models.linalg import cross, matmul, summed
 from starcast.solvers.draws import Draws
 from starcast.solvers.gibbs.features import Design
 
@@ -32,7 +32,7 @@ class LinearPrior(nn.Module):
         self.rate = deviation**2
 
     def mean(self, rows: slice = slice(None)) -> Tensor:
-        return self.design.matrix[rows] @ self.weights
+        return matmul(self.design.matrix[rows], self.weights)
 
     def _factor(self, gram: Tensor) -> Tensor:
         ridge = self.design.membership @ self.shrinkage + 1e-5 * gram.diagonal()
@@ -47,14 +47,22 @@ class LinearPrior(nn.Module):
         self.shrinkage = draws.gamma(shape) / (0.1 + weights.square() @ precision @ blocks / 2)
         self.weights, self.precision = weights.float(), precision.float()
 
-    def update(self, values: Tensor, draws: Draws) -> None:
+    def sums(self, values: Tensor) -> Tensor:
+        """The values' products with each feature, and in a last row with themselves."""
+
+        def part(rows: slice) -> Tensor:
+            own = values[rows]
+            products = matmul(own.T, self.design.matrix[rows]).T
+            return torch.cat([products, own.square().sum(0, keepdim=True)])
+
+        return summed(part, values)
+
+    def update(self, sums: Tensor, draws: Draws) -> None:
         """Draw the precisions with the weights integrated out, then the weights and shrinkages."""
-        factor = self._factor(self.design.gram)
-        whitened = _solve(factor, cross(self.design.matrix, values))
-        left = (
-            summed(lambda rows: values[rows].square().sum(0), values) - whitened.square().sum(0)
-        ).clamp(min=0)
-        precision = draws.gamma(torch.full_like(left, 1 + len(values) / 2)) / (self.rate + left / 2)
+        factor, rows = self._factor(self.design.gram), len(self.design.matrix)
+        whitened = _solve(factor, sums[:-1])
+        left = (sums[-1] - whitened.square().sum(0)).clamp(min=0)
+        precision = draws.gamma(torch.full_like(left, 1 + rows / 2)) / (self.rate + left / 2)
         self._draw_weights(factor, whitened, precision, draws)
 
     def update_tied(self, values: Tensor, weight: Tensor, error: Tensor, draws: Draws) -> None:

@@ -1,5 +1,8 @@
 """The parameters of the users, or of the items, and their conditional draws."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
@@ -102,14 +105,12 @@ class Side(nn.Module):
         # Per row, after its update: sums of weight, weight * error and weight * error^2.
         self.sums = torch.zeros(rows, 3, device=draws.device)
 
-    def update_priors(self, draws: Draws) -> None:
-        for effect in self.effects.values():
-            if not effect.tied:
-                effect.prior.update(effect.values[:, None], draws)
-        if self.rank:
-            self.prior.update(self.factors[:, : self.rank], draws)
-        if self.own_noise:
-            self.noise_prior.update(self.precision, draws)
+    def prior_updates(self) -> list[Callable[[Draws], None]]:
+        """The passes over the rows are done. The draws that are left can run side by side."""
+        linear = [(e.prior, e.values[:, None]) for e in self.effects.values() if not e.tied]
+        linear += [(self.prior, self.factors[:, : self.rank])] * bool(self.rank)
+        noise = [partial(self.noise_prior.update, self.precision)] * self.own_noise
+        return [*(partial(prior.update, prior.sums(values)) for prior, values in linear), *noise]
 
     def update_tied(self, draws: Draws) -> None:
         for effect in self.effects.values():

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from starcast.kernels.interface import LOG_GAP_RANGE
 from starcast.models.factorization import Factorization
 from starcast.models.heads import Head
 from starcast.models.linalg import cross, jittered_cholesky
@@ -13,7 +14,6 @@ from starcast.models.time_terms import WindowBias
 from starcast.solvers.base import Start
 from starcast.solvers.draws import Draws
 from starcast.solvers.gibbs.average import Average
-from starcast.solvers.gibbs.cutpoints import LOG_GAP_RANGE
 from starcast.threads import spans
 
 LEAST_SHARE = 0.1  # of the usual passes
@@ -113,7 +113,8 @@ class Warm:
             # take their weights from the means, but keep their first precisions while they settle.
             priors = [side.prior, *(effect.prior for effect in side.effects.values())]
             first = [prior.precision for prior in priors]
-            side.update_priors(draws)
+            for update in side.prior_updates():
+                update(draws)
             for prior, own in zip(priors, first, strict=True):
                 prior.precision = own
         for number, window in enumerate(self.average.scorer.window_biases):
