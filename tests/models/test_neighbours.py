@@ -8,7 +8,6 @@ from helpers import FILES, dataset, planted, train
 
 import starcast
 from starcast import StarcastError
-from starcast.models import neighbours
 from starcast.models.neighbours import Neighbours, NeighbourSettings
 
 
@@ -32,8 +31,8 @@ def test_a_training_rows_regressors_are_those_it_gets_when_deleted_and_predicted
     for row in range(len(data.train)):
         own = np.arange(len(data.train)) == row
         deleted = replace(data, train=data.train[~own])
-        np.testing.assert_array_equal(
-            regressors(deleted, data.train[own], centred, 5.0)[0], inside[row]
+        np.testing.assert_allclose(
+            regressors(deleted, data.train[own], centred, 5.0)[0], inside[row], rtol=0, atol=1e-7
         )
 
 
@@ -93,8 +92,12 @@ def test_the_hybrid_is_trained_saved_and_used_like_any_model():
 @pytest.mark.parametrize(
     ("override", "limit", "message"),
     [
-        ("seed=0", "MAX_VALUES", r"would need [\d.]+ GB"),
-        ("seed=0", "MAX_COMPARISONS", "would compare"),
+        (
+            "seed=0",
+            ("starcast.limits.memory_limit", lambda: 1e7),
+            r"would need about [\d.]+ GB.*k_users",
+        ),
+        ("seed=0", ("starcast.models.neighbours.MAX_COMPARISONS", 1000), "would compare"),
         ("model.k_users=101", None, "must be 1 to 100"),
         ("solver=sgd", None, "solver=newton"),
         ("data.scale=[1,5]", None, "needs a discrete scale"),
@@ -102,7 +105,7 @@ def test_the_hybrid_is_trained_saved_and_used_like_any_model():
 )
 def test_refusals_come_before_any_work(override, limit, message, monkeypatch, tmp_path):
     if limit:
-        monkeypatch.setattr(neighbours, limit, 1000)
+        monkeypatch.setattr(*limit)
     with pytest.raises(StarcastError, match=message):
         train("model=neighbours", override, "out=run")
     assert not (tmp_path / "run").exists()

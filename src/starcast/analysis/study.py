@@ -1,14 +1,12 @@
 """`starcast study`: do the Jaccard blocks add to the Pearson pair, and how many neighbours help?"""
 
 import logging
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 import pandas as pd
 import torch
-from torch import Tensor
 from tqdm import tqdm
 
 from starcast.analysis.results import Analysis, output_folder, save
@@ -64,28 +62,37 @@ def _scorer(dataset: Dataset, settings: Settings) -> Neighbours:
 
 
 def _fit_all(
-    scorer: Neighbours, dataset: Dataset, settings: Settings, l2: float, starts: dict[Key, Tensor]
-) -> Iterator[tuple[Key, Regression]]:
-    """Every model takes its columns from the regressors of the largest."""
+    scorer: Neighbours,
+    dataset: Dataset,
+    settings: Settings,
+    l2: float,
+    starts: dict[Key, Regression],
+) -> dict[Key, Regression]:
+    """Every model takes its columns from the regressors of the largest, and may start from it."""
     train, terms = Batch.of(dataset.train, CPU), scorer.columns()
     x, head = (
         scorer.regressors(train.user, train.item),
         OrdinalHead(dataset.scale, settings.head["link"]),
     )
-    for blocks, left_out in LEFT_OUT.items():
-        for k in settings.k[-1:] if blocks == "no content" else settings.k:
-            columns = [
-                n
-                for n, (block, place) in enumerate(terms)
-                if block == "attribute" or (place <= k and block not in left_out)
-            ]
-            fit = Regression(
-                x, train.rating, head, l2, torch.tensor(columns), starts.get((blocks, k))
-            )
-            yield (blocks, k), fit.fit(settings.solver.steps)
+    largest, fits = ("all", settings.k[-1]), dict[Key, Regression]()
+    keys = [
+        (b, k) for b in LEFT_OUT for k in (settings.k[-1:] if b == "no content" else settings.k)
+    ]
+    for blocks, k in sorted(keys, key=lambda key: key != largest):
+        columns = [
+            n
+            for n, (block, place) in enumerate(terms)
+            if block == "attribute" or (place <= k and block not in LEFT_OUT[blocks])
+        ]
+        start = starts.get((blocks, k), fits.get(largest))
+        fit = Regression(x, train.rating, head, l2, torch.tensor(columns), start)
+        fits[blocks, k] = fit.fit(settings.solver.steps)
+    return {key: fits[key] for key in keys}
 
 
-def _fold_errors(dataset: Dataset, settings: Settings, starts: dict[Key, Tensor]) -> pd.DataFrame:
+def _fold_errors(
+    dataset: Dataset, settings: Settings, starts: dict[Key, Regression]
+) -> pd.DataFrame:
     """RMSE by fold and model. Each fold builds its own proximities."""
     rows, ratings = [], dataset.train
     for held in tqdm(folds(ratings, settings.folds, settings.data.seed), unit="fold", disable=None):
@@ -93,7 +100,7 @@ def _fold_errors(dataset: Dataset, settings: Settings, starts: dict[Key, Tensor]
         scorer = _scorer(part, settings)
         x = scorer.regressors(val.user, val.item)
         fits = _fit_all(scorer, part, settings, settings.solver.l2, starts)
-        rows.append({key: rmse(fit.predict(x), val.rating) for key, fit in fits})
+        rows.append({key: rmse(fit.predict(x), val.rating) for key, fit in fits.items()})
     return pd.DataFrame(rows)
 
 
@@ -170,17 +177,11 @@ def study(settings: Settings) -> Analysis:
     dataset = replace(dataset.merged(), test=dataset.test[:0])
     with workers(CPU), torch.no_grad():
         scorer = _scorer(dataset, settings)
-        fits = dict(
-            _fit_all(scorer, dataset, settings, 0.0, {})
-        )  # the tests need the plain likelihood
+        fits = _fit_all(scorer, dataset, settings, 0.0, {})  # the tests need the plain likelihood
         # The optimum is unique, so starting at the whole fit's saves steps and leaks nothing.
-        errors = _fold_errors(
-            dataset, settings, {key: fit.point.values for key, fit in fits.items()}
-        )
-    table, coefficients = (
-        _table(fits, errors, settings.k),
-        _coefficients(fits, scorer, dataset.scale.levels),
-    )
+        errors = _fold_errors(dataset, settings, fits)
+        coefficients = _coefficients(fits, scorer, dataset.scale.levels)
+    table = _table(fits, errors, settings.k)
     by_fold = [(b, k, n + 1, e) for (b, k), own in errors.items() for n, e in enumerate(own)]
     largest = coefficients[(coefficients.blocks == "all") & (coefficients.k == settings.k[-1])]
     outputs = {

@@ -1,7 +1,8 @@
 """The neighbour hybrid's regressors, for one side. It is written for users; items mirror it.
 
 Nothing of size users by users is stored. One user's sums over the items shared with every other
-user are made once, used for all that user's pairs, and cleared.
+user are made once, used for all that user's pairs, and cleared. They give each other user a bound
+on each similarity, so that most of an item's raters are passed over with two comparisons.
 """
 
 from typing import NamedTuple
@@ -10,151 +11,219 @@ import numpy as np
 from numba import njit
 
 from starcast.compiling import compiled
+from starcast.kernels.simd import KEY_LANES, admit
 
 # No fastmath: equal sums must give equal similarities, or ties would break differently.
 kernel = compiled()
 inlined = njit(forceinline=True, error_model="numpy")
 
+U = np.uint64
 OFFSET_RATINGS = 5.0  # imagined at zero, in a pair's offset
-TIE_BREAK = 2.0**-40  # for each shared rating
+# From the highest bits down, a neighbour's key is: 1 + similarity, shared ratings, and earliness.
+UNIT, SHARED_BITS, PLACE_BITS = 1 << 28, 13, 20
+LOW_BITS, LAST_PLACE = SHARED_BITS + PLACE_BITS, (1 << PLACE_BITS) - 1
+COUNT, X, Y, XX, YY, XY = range(6)
 
 
 class Rated(NamedTuple):
-    """Each row's ratings: `other[starts[row] : starts[row + 1]]`, sorted, with their levels."""
+    """Each row's ratings: `other[starts[row] : starts[row + 1]]`, sorted, with their levels.
+
+    `totals` is each row's sum of levels, and of the mean levels of its `other` rows.
+    """
 
     starts: np.ndarray
     other: np.ndarray
     level: np.ndarray
+    means: np.ndarray
+    totals: np.ndarray
+    content: np.ndarray  # bits. Jaccard is on these if there are any, else on the rated items
+
+
+@inlined
+def _run(rated: Rated, row: int) -> range:
+    return range(U(rated.starts[row]), U(rated.starts[row + 1]))
+
+
+@inlined
+def _count(rated: Rated, row: int) -> int:
+    return rated.starts[row + 1] - rated.starts[row]
 
 
 @inlined
 def _ones(word: np.uint64) -> int:
     count = 0
     while word:
-        word &= word - np.uint64(1)
+        word &= word - U(1)
         count += 1
     return count
 
 
 @inlined
-def _offer(keys: np.ndarray, kept: np.ndarray, key: float, similarity: float, at: int) -> None:
-    """Insert into a list that is sorted by falling key. Among equals the earlier stays ahead."""
-    place = len(keys) - 1
-    while place and keys[place - 1] < key:
-        keys[place], kept[place, 0], kept[place, 1] = (
-            keys[place - 1],
-            kept[place - 1, 0],
-            kept[place - 1, 1],
-        )
-        place -= 1
-    keys[place], kept[place, 0], kept[place, 1] = key, similarity, at
+def _add_shared(pairs: np.ndarray, users: Rated, items: Rated, user: int, sign: int) -> None:
+    """The six sums over the items that the user and each other one rated, two in a 64-bit word."""
+    for own in _run(users, user):
+        x = np.int64(users.level[own])
+        first, second, third = sign * (1 + (x << 32)), sign * (x * x << 32), sign * (x << 32)
+        for at in _run(items, users.other[own]):
+            v, y = np.uint32(items.other[at]), np.int64(items.level[at])
+            pairs[v, 0] += first
+            pairs[v, 1] += second + sign * y
+            pairs[v, 2] += (third + sign * y) * y
 
 
 @inlined
-def _add_shared(sums: np.ndarray, users: Rated, items: Rated, user: int) -> None:
-    """sums[v] = the sums of 1, x, y, xx, yy and xy over the items that user and v both rated."""
-    for own in range(users.starts[user], users.starts[user + 1]):
-        item, x = users.other[own], np.float64(users.level[own])
-        for at in range(items.starts[item], items.starts[item + 1]):
-            v, y = items.other[at], np.float64(items.level[at])
-            sums[v, 0] += 1
-            sums[v, 1] += x
-            sums[v, 2] += y
-            sums[v, 3] += x * x
-            sums[v, 4] += y * y
-            sums[v, 5] += x * y
+def _moments(sums: np.ndarray, v: int, x: float, y: float, inside: float) -> tuple[float, ...]:
+    """n, and n squared times the covariance and the variances; less (x, y) if it is `inside`."""
+    n, y = sums[v, COUNT] - inside, y * inside
+    sx, sy = sums[v, X] - x, sums[v, Y] - y
+    across, up = n * (sums[v, XX] - x * x) - sx * sx, n * (sums[v, YY] - y * y) - sy * sy
+    return n, n * (sums[v, XY] - x * y) - sx * sy, across, up
 
 
 @inlined
-def _clear(sums: np.ndarray, users: Rated, items: Rated, user: int) -> None:
-    own, work = users.other[users.starts[user] : users.starts[user + 1]], 0
-    for item in own:
-        work += items.starts[item + 1] - items.starts[item]
-    if work > len(sums) // 4:
-        sums[:] = 0
-        return
-    for item in own:
-        for at in range(items.starts[item], items.starts[item + 1]):
-            sums[items.other[at]] = 0
+def _key(similarity: float, shared: float) -> int:
+    """As if it came first in the list."""
+    tie = min(np.int64(shared), (1 << SHARED_BITS) - 1) << PLACE_BITS | LAST_PLACE
+    return np.int64((similarity + 1) * UNIT + 0.5) << LOW_BITS | tie
 
 
 @inlined
-def _pearson(sums: np.ndarray, v: int, x: float, y: float, inside: float) -> float:
-    """With the pair (x, y) taken out if it is `inside`. An undefined correlation is 0."""
-    n, y = sums[v, 0] - inside, y * inside
-    sx, sy = sums[v, 1] - x, sums[v, 2] - y
-    spread = (n * (sums[v, 3] - x * x) - sx * sx) * (n * (sums[v, 4] - y * y) - sy * sy)
-    return (n * (sums[v, 5] - x * y) - sx * sy) / np.sqrt(spread) if spread > 0 else 0.0
+def _pearson(sums: np.ndarray, v: int, y: float, own: tuple[float, float, float]) -> int:
+    """An undefined correlation is 0."""
+    x, inside, shrinkage = own
+    n, together, across, up = _moments(sums, v, x, y, inside)
+    plain = together / np.sqrt(across * up) if across * up > 0 else 0.0
+    return _key(plain * n / max(n + shrinkage, 1.0), n)
+
+
+@inlined
+def _bound(
+    bounds: np.ndarray,
+    sums: np.ndarray,
+    users: Rated,
+    u: int,
+    v: int,
+    inside: float,
+    shrinkage: float,
+    highest: float,
+) -> None:
+    """The Jaccard, and the most that the Pearson can be, whichever rating is taken out."""
+    n, together, across, up = _moments(sums, v, 0.0, 0.0, 0.0)
+    shared = n - inside
+    both, either = shared, _count(users, u) - inside + _count(users, v) - shared
+    if users.content.shape[1]:
+        both = either = 0.0
+        for word in range(users.content.shape[1]):
+            both += _ones(users.content[u, word] & users.content[v, word])
+            either += _ones(users.content[u, word] | users.content[v, word])
+    bounds[v, 0] = _key(both / max(either, 1.0), shared)
+
+    # Taking (x, y) out lowers `together` by (n x - sum x)(n y - sum y) / (n - 1), up to a factor.
+    sx, sy, part = np.float64(sums[v, X]), np.float64(sums[v, Y]), inside / max(shared, 1.0)
+    together += part * max(sx * (n * highest - sy), sy * (n * highest - sx))
+    across -= part * max(sx, n * highest - sx) ** 2
+    up -= part * max(sy, n * highest - sy) ** 2
+    most = min(max(together, 0.0) / np.sqrt(across * up), 1.0) if min(across, up) > 0 else 1.0
+    bounds[v, 1] = _key(most * shared / max(shared + shrinkage, 1.0) + inside / UNIT, shared)
+
+
+@inlined
+def _nearest(
+    keys: np.ndarray,
+    k: int,
+    found: np.ndarray,
+    bounds: np.ndarray,
+    sums: np.ndarray,
+    raters: np.ndarray,
+    levels: np.ndarray,
+    own: tuple[float, float, float],
+) -> None:
+    """Put the k highest keys of each block first in `keys`, rising. Those after them are higher.
+
+    The raters come in runs that double, each judged by the keys before it, so that no loop
+    branches on what the last turn has found.
+    """
+    start, stop = 0, min(k, len(raters))
+    while start < stop:
+        jaccard, pearson, first, second = keys[0, 0], keys[1, 0], U(0), U(0)
+        for place in range(U(start), U(stop)):
+            v, late = np.uint32(raters[place]), np.int64(place)
+            found[0, first], found[1, second] = bounds[v, 0] - late, late
+            first += U(bounds[v, 0] - late > jaccard)
+            second += U(bounds[v, 1] - late > pearson)
+        kept = U(0)
+        for n in range(second):
+            at = U(found[1, n])
+            key = _pearson(sums, np.uint32(raters[at]), np.float64(levels[at]), own) - found[1, n]
+            found[1, kept] = key
+            kept += U(key > pearson)
+        for block in range(2):
+            for n in range(kept if block else first):
+                for lane in range(0, k, KEY_LANES):
+                    admit(keys, block * keys.shape[1] + lane, found[block, n])
+        start, stop = stop, min(2 * stop, len(raters))
 
 
 @kernel
 def regressors(
     users: Rated,
     items: Rated,
-    means: np.ndarray,
-    content: np.ndarray,
     shrinkage: float,
     centred: bool,
     middle: float,
     user: np.ndarray,
     item: np.ndarray,
+    fitted: np.ndarray,
     pairs: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Fill the rows `pairs`, sorted by user, of `out`: k by Jaccard, k by Pearson, then an offset.
+    """Fill the rows `pairs` of `out`: k by Jaccard, k by Pearson, then an offset.
 
-    Jaccard is on the bits of `content` if it has any columns, else on the sets of rated items.
-    A pair's own rating, if there is one, is taken out of everything.
+    They are sorted by user, then by whether they are `fitted`: such a pair's own rating is taken
+    out of everything.
     """
-    k, current = out.shape[1] // 2, -1
-    sums, keys, kept = np.zeros((len(means), 8)), np.empty((2, k)), np.empty((2, k, 2))
-    for pair in pairs:
-        u, first, last = user[pair], items.starts[item[pair]], items.starts[item[pair] + 1]
-        if u != current:
-            if current >= 0:
-                _clear(sums, users, items, current)
-            _add_shared(sums, users, items, u)
-            current = u
-        own = first + np.searchsorted(items.other[first:last], u)
-        inside = 1.0 if own < last and items.other[own] == u else 0.0
-        x = items.level[own] * inside if inside else 0.0
-        size = users.starts[u + 1] - users.starts[u] - inside
+    k, rows, stop = out.shape[1] // 2, len(users.means), 0
+    words, bounds = np.zeros((rows, 3), np.int64), np.zeros((rows, 2), np.int64)
+    sums, keys = words.view(np.uint32), np.full((2, k + 2 * KEY_LANES), np.iinfo(np.int64).max)
+    found = np.empty((2, rows + 1), np.int64)
+    while (start := stop) < len(pairs):
+        u, inside, work = user[pairs[start]], np.float64(fitted[pairs[start]]), 0
+        while stop < len(pairs) and user[pairs[stop]] == u and fitted[pairs[stop]] == inside:
+            stop, work = stop + 1, work + _count(items, item[pairs[stop]])
+        _add_shared(words, users, items, u, 1)
+        for v in range(rows if work > rows else 0):
+            _bound(bounds, sums, users, u, v, inside, shrinkage, 2 * middle)
 
-        keys[:] = -np.inf
-        total = deviations = 0.0
-        for at in range(first, last):
-            v, y = items.other[at], np.float64(items.level[at])
-            if v == u:
-                continue
-            total, deviations, shared = total + y, deviations + y - means[v], sums[v, 0] - inside
-            both, either = shared, size + users.starts[v + 1] - users.starts[v] - shared
-            if content.shape[1]:
-                both = either = 0.0
-                for word in range(content.shape[1]):
-                    both += _ones(content[u, word] & content[v, word])
-                    either += _ones(content[u, word] | content[v, word])
-            jaccard = both / max(either, 1.0)
-            pearson = _pearson(sums, v, x, y, inside) * shared / max(shared + shrinkage, 1.0)
-            tie = shared * TIE_BREAK
-            if jaccard + tie > keys[0, k - 1]:
-                _offer(keys[0], kept[0], jaccard + tie, jaccard, at)
-            if pearson + tie > keys[1, k - 1]:
-                _offer(keys[1], kept[1], pearson + tie, pearson, at)
+        for pair in pairs[start:stop]:
+            first, last = items.starts[item[pair]], items.starts[item[pair] + 1]
+            raters, levels = items.other[first:last], items.level[first:last]
+            for v in raters[: 0 if work > rows else len(raters)]:
+                _bound(bounds, sums, users, u, v, inside, shrinkage, 2 * middle)
+            x = np.float64(levels[np.searchsorted(raters, u)]) if inside else 0.0
+            keys[:, :k], bounds[u] = 0, 0
+            _nearest(keys, k, found, bounds, sums, raters, levels, (x, inside, shrinkage))
 
-        raters = last - first - inside
-        offset = deviations / (raters + OFFSET_RATINGS)
-        usual = (np.rint(means[u] * (size + inside)) - x) / size if size else middle
-        out[pair, : 2 * k] = 0.0 if centred else total / raters if raters else usual
-        for block in range(2):
-            for place in range(k):
-                if keys[block, place] == -np.inf:
-                    break
-                at = int(kept[block, place, 1])
-                value = np.float64(items.level[at])
-                if centred:
-                    value = (value - means[items.other[at]] - offset) * max(
-                        kept[block, place, 0], 0
-                    )
-                out[pair, block * k + place] = value
-        if centred:
-            out[pair, 2 * k] = offset
+            count, size = len(raters) - inside, _count(users, u) - inside
+            total, expected = items.totals[item[pair]]
+            offset = (total - x - (expected - inside * users.means[u])) / (count + OFFSET_RATINGS)
+            usual = (users.totals[u, 0] - x) / size if size else middle
+            out[pair, : 2 * k] = 0.0 if centred else (total - x) / count if count else usual
+            for block in range(2):
+                for n in range(min(k, int(count))):
+                    key = keys[block, k - 1 - n]
+                    place = LAST_PLACE - (key & LAST_PLACE)
+                    value = np.float64(levels[place])
+                    if centred:
+                        similarity = max((key >> LOW_BITS) / UNIT - 1, 0)
+                        value = (value - users.means[raters[place]] - offset) * similarity
+                    out[pair, block * k + n] = value
+            if centred:
+                out[pair, 2 * k] = offset
+
+        touched = 0
+        for at in _run(users, u):
+            touched += _count(items, users.other[at])
+        if touched > rows // 4:
+            words[:] = 0
+        else:
+            _add_shared(words, users, items, u, -1)

@@ -21,6 +21,7 @@ kernel = compiled(fastmath=FAST)
 inlined = njit(inline="always", fastmath=FAST, error_model="numpy")
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
+KEY_LANES = 8
 _INT = ir.IntType(32)
 
 
@@ -47,7 +48,12 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> 
 
 
 def _shuffle(builder: Any, a: Any, b: Any, picks: list[int]) -> Any:
-    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_INT, LANES), picks))
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_INT, len(picks)), picks))
+
+
+def _clipped(builder: Any, compare: Any, value: Any, low: Any, high: Any) -> Any:
+    raised = builder.select(compare("<", value, low), low, value)
+    return builder.select(compare(">", raised, high), high, raised)
 
 
 @intrinsic
@@ -104,8 +110,7 @@ def total(_: Any, value: Any) -> Any:
 @intrinsic
 def clamp(_: Any, value: Any, low: Any, high: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        raised = builder.select(builder.fcmp_ordered("<", args[0], args[1]), args[1], args[0])
-        return builder.select(builder.fcmp_ordered(">", raised, args[2]), args[2], raised)
+        return _clipped(builder, builder.fcmp_ordered, *args)
 
     return vector(vector, vector, vector), emit
 
@@ -146,6 +151,30 @@ def gather_columns(
 
     index = types.intp
     return types.void(table, starts, index, index, vector, out, index, index), emit
+
+
+@intrinsic
+def admit(_: Any, keys: Any, offset: Any, key: Any) -> Any:
+    """keys[n] = clip(key, keys[n], keys[n + 1]) for `KEY_LANES` int64 from the offset.
+
+    Done all along a rising list, that puts the key in its place and drops the least.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind, own = ir.VectorType(args[2].type, KEY_LANES), context.make_array(keys)
+        first = builder.gep(own(context, builder, args[0]).data, [args[1]])
+        places = [
+            builder.bitcast(builder.gep(first, [_INT(n)]), kind.as_pointer())
+            for n in (0, KEY_LANES)
+        ]
+        # Two whole vectors and a shuffle: a load across two recent stores would wait for them.
+        low, after = (builder.load(place, align=8, typ=kind) for place in places)
+        high = _shuffle(builder, low, after, [*range(1, KEY_LANES + 1)])
+        found = builder.insert_element(kind(ir.Undefined), args[2], _INT(0))
+        found = _shuffle(builder, found, found, [0] * KEY_LANES)
+        builder.store(_clipped(builder, builder.icmp_signed, found, low, high), places[0], align=8)
+
+    return types.void(keys, types.intp, types.int64), emit
 
 
 def _define(symbol: Any, instruction: str) -> None:

@@ -9,17 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from starcast.data.arrays import tally
+from starcast.data.arrays import gather, packed, tally
 from starcast.data.dataset import Dataset
+from starcast.data.history import Csr
 from starcast.errors import require, require_at_least
+from starcast.limits import require_memory
 from starcast.models.contracts import DataDescription
 from starcast.threads import parallel_map, spans
 
 MAX_K = 100
-MAX_VALUES = 500_000_000  # ratings times regressors: 2 GB
-MAX_COMPARISONS = 20_000_000_000
+MAX_COMPARISONS = 150_000_000_000  # which also keeps the kernel's sums within 32 bits
 PIECES = 16
-SCORED_VALUES = 1 << 26
+SCORED_VALUES = 1 << 27
 
 
 @dataclass
@@ -52,12 +53,10 @@ class NeighbourSettings:
             "model.user_attributes needs data.users",
         )
         count = len(train) + len(val)
-        values = count * 2 * (self.k_users + self.k_items)
-        require(
-            values <= MAX_VALUES,
-            f"model=neighbours would need {4 * values / 1e9:.1f} GB for {count:,} ratings, "
-            f"and stops at {4 * MAX_VALUES / 1e9:g} GB: lower model.k_users and model.k_items, "
-            "or use model=factorization",
+        require_memory(
+            count * (8 * (self.k_users + self.k_items) + 80),
+            f"model=neighbours on {count:,} ratings",
+            "lower model.k_users and model.k_items, or use model=factorization",
         )
         users = tally(train.user, dataset.user_rows) + tally(val.user, dataset.user_rows)
         items = tally(train.item, dataset.item_rows) + tally(val.item, dataset.item_rows)
@@ -136,40 +135,49 @@ class Neighbours(nn.Module):
         return terms + [("attribute", n + 1) for n in range(self.attributes.shape[1])]
 
     @cached_property
-    def _sides(self) -> list[tuple[Any, np.ndarray, np.ndarray]]:
-        """For users, then items: their ratings, mean levels and content bits."""
+    def _sides(self) -> list[Any]:
+        """The users' ratings, then the items', as the kernel takes them."""
         from starcast.kernels.cpu_neighbours import Rated
 
         user, item, level = (part.cpu().numpy() for part in (self.user, self.item, self.level))
         content = self.content.cpu().numpy()
         padded = np.pad(content, ((0, 0), (0, 64 - content.shape[1] % 64)))
-        words = np.packbits(padded, axis=1).view(np.uint64)
-        sides = []
-        for own, other, bits in (
-            (user, item, np.zeros((len(self.attributes), 0), np.uint64)),
-            (item, user, words),
-        ):
-            order, counts = np.lexsort((other, own)), tally(own, len(bits))
-            rated = Rated(np.append(0, counts.cumsum()), other[order], level[order])
-            sides.append((rated, np.bincount(own, level, len(bits)) / counts.clip(min=1), bits))
-        return sides
+        bits = (
+            np.zeros((len(self.attributes), 0), np.uint64),
+            np.packbits(padded, 1).view(np.uint64),
+        )
+        index = user, item
+        counts, sums = (
+            [tally(i, len(b), w) for i, b in zip(index, bits, strict=True)] for w in (None, level)
+        )
+        means = [total / count.clip(min=1) for total, count in zip(sums, counts, strict=True)]
+
+        def side(n: int) -> Any:
+            own, other, starts = index[n], index[1 - n], np.append(0, counts[n].cumsum())
+            order = packed(own, other).argsort()
+            totals = np.column_stack(
+                [sums[n], tally(own, len(bits[n]), gather(means[1 - n], other))]
+            )
+            return Rated(starts, other[order], level[order], means[n], totals, bits[n])
+
+        return parallel_map(side, range(2))
 
     def regressors(self, user: Tensor, item: Tensor) -> Tensor:
         """Shape [pairs, terms]. They are computed on the CPU."""
         from starcast.kernels.cpu_neighbours import regressors
 
         *ks, centred, shrinkage, middle = self.options.tolist()
-        indices = [index.cpu().int().contiguous().numpy() for index in (user, item)]
+        indices, sides = (
+            [index.cpu().int().contiguous().numpy() for index in (user, item)],
+            self._sides,
+        )
+        fitted = Csr(*sides[0][:2]).hold(*indices)
         out, start = np.empty((len(user), len(self.weights)), np.float32), 0
         for n, k in enumerate(ks):
-            (own, means, bits), other = self._sides[n], self._sides[1 - n][0]
-            columns, start = (
-                out[:, start : start + int(2 * k + centred)],
-                start + int(2 * k + centred),
-            )
-            given = (own, other, means, bits, shrinkage, bool(centred), middle)
-            fill = partial(regressors, *given, indices[n], indices[1 - n], out=columns)
-            order = np.argsort(indices[n], kind="stable")
+            columns = out[:, start : (start := start + int(2 * k + centred))]
+            given = sides[n], sides[1 - n], shrinkage, bool(centred), middle
+            fill = partial(regressors, *given, indices[n], indices[1 - n], fitted, out=columns)
+            order = packed(indices[n], fitted).argsort()
             parallel_map(fill, np.array_split(order, min(PIECES, len(order) // 256 + 1)))
         out[:, start:] = self.attributes.cpu().numpy()[indices[0]]
         return torch.from_numpy(out).to(user.device)

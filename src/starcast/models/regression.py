@@ -12,15 +12,16 @@ from starcast.models.heads import OrdinalHead, Score
 from starcast.models.links import LINKS, edge_terms
 from starcast.threads import parallel_map, spans
 
-ROWS = 1 << 13
+ROWS = 1 << 14
 CONVERGED = 1e-7  # the gain in log likelihood that another step promises
+NEAR = 1e-3  # a gain for each row, below which the information hardly changes
+SLOW = 0.05  # the share of the last step's gain, above which it has changed too much
 
 
 class _Point(NamedTuple):
     values: Tensor  # cutpoints, then weights
     log_likelihood: Tensor
     gradient: Tensor
-    information: Tensor
 
 
 class Regression:
@@ -28,6 +29,9 @@ class Regression:
 
     A column that repeats earlier ones is aliased: it keeps a weight of zero and is not counted.
     A level that nobody used gets one imagined row, or its cutpoints would not be finite.
+
+    Most of a step's work is the information, so near the optimum an earlier one is kept. It may
+    be that of the `start`, a fit that has all these columns.
     """
 
     def __init__(
@@ -37,7 +41,7 @@ class Regression:
         head: OrdinalHead,
         l2: float = 0.0,
         columns: Tensor | None = None,
-        start: Tensor | None = None,
+        start: "Regression | None" = None,
     ) -> None:
         self.head, self.cuts = (
             copy.deepcopy(head).double().requires_grad_(False),
@@ -49,13 +53,20 @@ class Regression:
         if unused.any():
             levels = torch.as_tensor(head.scale.values).to(rating)[unused]
             self.pieces.append((x.mean(0).expand(len(levels), -1), levels))
+        self.rows, self.converged, self._gain = len(x), False, math.inf
         if start is None:
             self.head.start(rating)
-            start = torch.cat([self.head.cutpoints(), x.new_zeros(len(self.columns))])
-        self.penalty = torch.full_like(start, l2)
+            values = torch.cat([self.head.cutpoints(), x.new_zeros(len(self.columns))])
+            self.point = self._at(values, informed=True)
+        else:
+            places = self.cuts + torch.searchsorted(start.columns, self.columns)
+            own = torch.cat([torch.arange(self.cuts, device=x.device), places])
+            self.information = start.information[own][:, own] * (self.rows / start.rows)
+            # Without a penalty, other rows may leave a column aliased that the start's do not.
+            self.point = self._at(start.point.values[own], not l2 and self.rows != start.rows)
+        self.penalty = torch.full_like(self.point.values, l2)
         self.penalty[: self.cuts] = 0
-        self.point, self.converged = self._at(start), False
-        self.free = _independent(self.point.information + self.penalty.diag())
+        self.free = _independent(self.information + self.penalty.diag())
 
     @property
     def cutpoints(self) -> Tensor:
@@ -75,7 +86,7 @@ class Regression:
 
     def standard_errors(self) -> Tensor:
         """Of the cutpoints, then the weights, from the observed information. NaN if aliased."""
-        errors = torch.full_like(self.point.values, math.nan)
+        errors = torch.full_like(self._at(self.point.values, informed=True).values, math.nan)
         errors[self.free] = torch.linalg.inv(self._curvature()).diagonal().sqrt()
         return errors
 
@@ -102,10 +113,12 @@ class Regression:
         point, move = self.point, torch.zeros_like(self.penalty)
         slope = point.gradient - self.penalty * point.values
         move[self.free] = torch.linalg.solve(self._curvature(), slope[self.free])
-        for halvings in range(20 if slope @ move / 2 > CONVERGED else 0):
+        last, gain = self._gain, (slope @ move).item() / 2
+        informed, self._gain = gain > min(NEAR * self.rows, SLOW * last), gain
+        for halvings in range(20 if gain > CONVERGED else 0):
             values = point.values + move / 2**halvings
             if (values[: self.cuts].diff() > 0).all():
-                tried = self._at(values)
+                tried = self._at(values, informed)
                 if self._objective(tried) > self._objective(point):
                     self.point = tried
                     return
@@ -115,9 +128,10 @@ class Regression:
         return point.log_likelihood - self.penalty @ point.values.square() / 2
 
     def _curvature(self) -> Tensor:
-        return (self.point.information + self.penalty.diag())[self.free][:, self.free]
+        return (self.information + self.penalty.diag())[self.free][:, self.free]
 
-    def _at(self, values: Tensor) -> _Point:
+    def _at(self, values: Tensor, informed: bool) -> _Point:
+        """If `informed`, it also renews the information."""
         head, link = self.head, LINKS[self.head.link]
         head.set_cutpoints(values[: self.cuts])
 
@@ -131,15 +145,20 @@ class Regression:
             def spread(below: Tensor, above: Tensor) -> Tensor:
                 return lower.T * below + upper.T * above
 
+            gradient = torch.cat([spread(*slopes).sum(1), -slopes.sum(0) @ x])
+            if not informed:
+                return log_p.sum(), gradient
             cuts = spread(own[0], mixed) @ lower + spread(mixed, own[1]) @ upper
             cross = -spread(own[0] + mixed, own[1] + mixed) @ x
             weights = (x.T * (own.sum(0) + 2 * mixed)) @ x
-            gradient = torch.cat([spread(*slopes).sum(1), -slopes.sum(0) @ x])
             rows = [torch.cat([cuts, cross], 1), torch.cat([cross.T, weights], 1)]
             return log_p.sum(), gradient, torch.cat(rows)
 
         parts = zip(*parallel_map(sums, self.pieces), strict=True)
-        return _Point(values, *(torch.stack(part).sum(0) for part in parts))
+        log_likelihood, gradient, *information = (torch.stack(part).sum(0) for part in parts)
+        if informed:
+            [self.information] = information
+        return _Point(values, log_likelihood, gradient)
 
 
 def _independent(information: Tensor) -> Tensor:

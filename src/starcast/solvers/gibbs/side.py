@@ -15,7 +15,8 @@ from starcast.solvers.gibbs.priors import LinearPrior, NoisePrior
 
 # Above 1, a draw lands beyond the conditional mean. The posterior is unchanged, but the chain
 # crosses it sooner and successive errors cancel in the average.
-RELAXATION = 1.6
+RELAXATION, DENSE_RELAXATION = 1.6, 1.85
+DENSE = 64  # ratings a user or item. With fewer, the larger one validates a little worse
 FIRST_DEVIATION = 0.2  # of the factors' prior
 
 
@@ -58,12 +59,18 @@ class Effect(nn.Module):
         passes.add_term(out, shard.runs, values[shard.rows], _part(self._multiplier, shard))
 
     def update(
-        self, number: int, weight: Tensor, error: Tensor, draws: Draws, passes: RatingKernel
+        self,
+        number: int,
+        weight: Tensor,
+        error: Tensor,
+        draws: Draws,
+        passes: RatingKernel,
+        relaxation: float,
     ) -> None:
         shard, prior = self._shards[number], self.prior
         values = self.values[shard.rows]
         draw = Draw(
-            prior.mean(shard.rows)[:, 0], prior.precision, draws.normal(len(values)), RELAXATION
+            prior.mean(shard.rows)[:, 0], prior.precision, draws.normal(len(values)), relaxation
         )
         passes.update_effect(
             shard.runs, values, _part(self._multiplier, shard), weight, error, draw
@@ -123,9 +130,11 @@ class Side(nn.Module):
     ) -> None:
         """Redraw one shard's rows, keeping `error`, latent value minus score, up to date."""
         rows, spare = shard.rows, self.factors.shape[1] - self.rank
+        dense = self.layout.size >= DENSE * (len(self.factors) + len(other.factors))
+        relaxation = DENSE_RELAXATION if dense else RELAXATION
         for effect in self.effects.values():
             if not effect.tied:
-                effect.update(shard.number, weight, error, draws, self.passes)
+                effect.update(shard.number, weight, error, draws, self.passes, relaxation)
         if self.rank:
             mean = self.prior.mean(rows)
             parts = mean, self.prior.precision, draws.normal(*mean.shape)
@@ -133,7 +142,7 @@ class Side(nn.Module):
                 pad(p, (0, spare), value=v) if spare else p
                 for p, v in zip(parts, (0, 1, 0), strict=True)
             )
-            draw = Draw(a, b, c, RELAXATION)
+            draw = Draw(a, b, c, relaxation)
             self.kernel.update_rows(
                 shard.groups, self.factors[rows], other.factors, weight, error, draw
             )
