@@ -89,8 +89,12 @@ def test_numba_equals_the_reference_taken_one_rating_at_a_time(rank, l1, ordinal
     pairs, target = joint.columns(schedule)
     for number, cells in enumerate(diagonals := cpu_sgd.diagonals(schedule, 3)):
         for cell in cells:
-            length = -((cell.start - cell.stop) // cpu_sgd.STREAMS)
-            for n in sorted(range(cell.start, cell.stop), key=lambda n: (n - cell.start) % length):
+            rows = range(cell.start, cell.stop)
+            streamed = len(rows) - len(rows) % cpu_sgd.STREAMS
+            in_turn = torch.tensor(rows[:streamed]).view(
+                cpu_sgd.STREAMS, streamed // cpu_sgd.STREAMS
+            )
+            for n in [*in_turn.T.flatten().tolist(), *rows[streamed:]]:
                 rate = 1 - 0.5 * number / len(diagonals)
                 joint.step(pairs[n : n + 1], target[n : n + 1], rate)
     joint.write_back()

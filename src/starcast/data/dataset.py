@@ -121,6 +121,10 @@ class Dataset:
             total = zlib.crc32("\n".join(ids.to_pylist()).encode(), total)
         return f"{self.train_size}-{total:08x}"
 
+    def validated_on(self, val: Ratings) -> "Dataset":
+        vars(other := replace(self, val=val))["catalogue"] = self.catalogue  # which is no different
+        return other
+
     def merged(self) -> "Dataset":
         """With the validation rows moved into training."""
         return replace(self, train=self.followed_by(self.val), val=self.val[:0])

@@ -39,7 +39,7 @@ class Liked:
     def lists(self, trained: Trained, fitted: Sequence[Exclusion]) -> np.ndarray:
         """Only the items in `fitted`, which covers all the model's users, are left out."""
         excluded = [own._replace(rows=own.rows[self.users]) for own in fitted]
-        return top(trained, "watch", self.users, LENGTH, np.ones(self.items, bool), excluded).item
+        return top(trained, "watch", self.users, LENGTH, np.ones(self.items, bool), excluded)
 
     def popular(self, catalogue: Catalogue, fitted: Sequence[Exclusion]) -> np.ndarray:
         """Like `lists`, of the most rated items."""

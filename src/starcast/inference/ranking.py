@@ -18,6 +18,7 @@ from starcast.devices import enough_memory
 from starcast.inference.trained import Trained
 from starcast.models.contracts import Anticipates, IsBilinear
 from starcast.models.heads import Score
+from starcast.models.linalg import matmul
 from starcast.models.model import Batch
 from starcast.threads import parallel_map, spans, workers
 
@@ -41,14 +42,6 @@ def fitted_items(trained: Trained) -> list[Exclusion]:
     return [Exclusion(trained.history.fitted, everyone)] if trained.history else []
 
 
-class Top(NamedTuple):
-    """[users, n] each. Where a user has too few items left, the last ones are -1."""
-
-    item: np.ndarray
-    prediction: np.ndarray
-    liking: np.ndarray
-
-
 class Order:
     """key(u, i) = users[u] . items[i] + offset[i]. This one knows nothing, so all are valued."""
 
@@ -57,8 +50,9 @@ class Order:
         self.users, self.items = exposure.user_factors[:, :0], exposure.item_factors[:, :0]
         self.offset = exposure.item_factors.new_zeros(len(self.items))
 
-    def fill(self, keys: Tensor, user: Tensor, factors: Tensor, offset: Tensor) -> None:
-        torch.addmm(offset, factors, self.items.T, out=keys)
+    def keys(self, user: Tensor, factors: Tensor, items: Tensor, offset: Tensor) -> Tensor:
+        """`items` and `offset` are this order's own, with some rows added."""
+        return matmul(factors, items.T, offset)
 
     def value(self, key: Tensor, user: Tensor, score: Score) -> Tensor:
         """What the list is sorted by."""
@@ -94,11 +88,11 @@ class ByExposure(Order):
         super().__init__(trained)
         self.users, self.items = trained.exposure.user_factors, trained.exposure.item_factors
 
-    def fill(self, keys: Tensor, user: Tensor, factors: Tensor, offset: Tensor) -> None:
+    def keys(self, user: Tensor, factors: Tensor, items: Tensor, offset: Tensor) -> Tensor:
         if isinstance(scorer := self.model.scorer, Anticipates):
-            torch.add(scorer.exposure(user, factors @ self.items.T), offset, out=keys)
-        else:
-            super().fill(keys, user, factors, offset)
+            own = scorer.exposure(user, matmul(factors, self.items.T))
+            return pad(own, (0, len(items) - len(self.items))).add_(offset)
+        return super().keys(user, factors, items, offset)
 
     def value(self, key: Tensor, user: Tensor, score: Score) -> Tensor:
         return key.clamp(min=LEAST_EXPOSURE) * self.model.head.liking(score, user)
@@ -120,8 +114,8 @@ def top(
     n: int,
     allowed: np.ndarray,
     excluded: Sequence[Exclusion],
-) -> Top:
-    """The best `n` `allowed` items for each user, less the `excluded` ones.
+) -> np.ndarray:
+    """The best `n` `allowed` items for each user, less the `excluded` ones; -1 if too few are left.
 
     A model without histories takes the users' own exclusions for theirs.
     """
@@ -133,28 +127,25 @@ def top(
         factors = trained.exposure_factors(user.astype(np.int64), rated, more)
     device, rows = order.items.device, len(order.items)
     n, width = max(min(n, int(allowed.sum())), 1), rows + -rows % GROUP
-    barred = pad(torch.from_numpy(~allowed), (0, rows - len(allowed)), value=True).to(device)
-    offset = order.offset.masked_fill(barred, -math.inf)
+    barred = pad(torch.from_numpy(~allowed), (0, width - len(allowed)), value=True).to(device)
+    offset = pad(order.offset, (0, width - rows)).masked_fill(barred, -math.inf)
+    items = pad(order.items, (0, 0, 0, width - rows)) if len(user) > GROUP else order.items
 
     @torch.no_grad()
-    def chunk(part: slice) -> tuple[Tensor, ...]:
+    def chunk(part: slice) -> Tensor:
         own = torch.as_tensor(user[part].astype(np.int64), device=device)
-        keys = offset.new_empty(len(own), width)
-        keys[:, rows:] = -math.inf
-        order.fill(keys[:, :rows], own, factors[part], offset)
+        keys = order.keys(own, factors[part], items, offset[: len(items)])
+        keys = keys if len(items) == width else pad(keys, (0, width - rows), value=-math.inf)
         for lists, list_rows, _ in excluded:
             seen = lists[list_rows[part]]
             cells = seen.owners().astype(np.int64) * width + seen.members
             keys.view(-1).index_fill_(0, torch.from_numpy(cells).to(device), -math.inf)
-        item = _best(order, own, keys.view(len(own), GROUP, -1), n)
-        pairs = own.repeat_interleave(n)
-        score = order.model.scores(Batch(pairs, item.view(-1).clamp(min=0), pairs, None))
-        head = order.model.head
-        return item, head.predict(score, pairs).view(-1, n), head.liking(score, pairs).view(-1, n)
+        return _best(order, own, keys.view(len(own), GROUP, -1), n)
 
+    whole = getattr(order.model.scorer, "takes_whole_batches", False)
     with enough_memory("Recommend on the CPU."), workers(device):
-        parts = parallel_map(chunk, spans(len(user), max(CELLS[device.type] // width, 16)))
-    return Top(*(torch.cat(columns).cpu().numpy() for columns in zip(*parts, strict=True)))
+        size = max(CELLS["cuda" if whole else device.type] // width, 16)
+        return torch.cat(parallel_map(chunk, spans(len(user), size))).cpu().numpy()
 
 
 def _best(order: Order, user: Tensor, keys: Tensor, n: int) -> Tensor:

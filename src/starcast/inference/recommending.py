@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import torch
+from torch import Tensor
 from torch.nn.functional import normalize
 
 from starcast.data.ledger import SIDES
+from starcast.data.ratings import Ratings
 from starcast.data.values import index_of
 from starcast.inference.ranking import LEAST_EXPOSURE, Exclusion, top
 from starcast.inference.trained import Trained
@@ -14,6 +16,18 @@ from starcast.models.model import Batch
 from starcast.threads import workers
 
 TRUSTED_RATINGS = 10  # an item or a user with this many gets half its similarity
+
+
+def _valued(trained: Trained, user: np.ndarray, item: np.ndarray) -> list[Tensor]:
+    """Each pair's prediction, and its chance of a high rating."""
+    head, batch = trained.timeless.head, Batch.of(Ratings(user, item, user), trained.device)
+    with workers(trained.device):
+        score = trained.timeless.scores(batch)
+        return batch.map(
+            lambda rows: tuple(
+                f(score.take(rows), batch.user[rows].long()) for f in (head.predict, head.liking)
+            )
+        )
 
 
 def recommend(
@@ -26,14 +40,15 @@ def recommend(
         rows = history.rows(ids, user)
         excluded = [*excluded, Exclusion(history.fitted, rows), Exclusion(history.held_out, rows)]
     best = top(trained, by, user, n, allowed, excluded)
-    row, place = np.nonzero(real := best.item >= 0)
-    items = catalogue.items.select(["id", "title"]).take(best.item[real])
+    row, place = np.nonzero(real := best >= 0)
+    items = catalogue.items.select(["id", "title"]).take(best[real])
+    prediction, liking = _valued(trained, user[row], best[real])
     table = {
         "user": ids.take(row),
         "rank": place + 1,
         "item": items["id"],
-        "prediction": best.prediction[real],
-        "p_high": best.liking[real],
+        "prediction": prediction.cpu().numpy(),
+        "p_high": liking.cpu().numpy(),
         "title": items["title"],
     }
     if not trained.model.head.scale.rated:
@@ -50,11 +65,9 @@ def audience(trained: Trained, item: int, n: int, by: str) -> pd.DataFrame:
     for lists in (history.fitted, history.held_out) if history else ():
         owners = np.searchsorted(lists.starts, np.flatnonzero(lists.members == item), "right") - 1
         able[owners[owners < len(able)]] = False
-    user = torch.from_numpy(np.flatnonzero(able)).to(trained.device)
-    model, batch = trained.timeless, Batch(user, torch.full_like(user, item), user, None)
-    with workers(trained.device):
-        score = model.scores(batch)
-    prediction, liking = model.head.predict(score, user), model.head.liking(score, user)
+    rows = np.flatnonzero(able)
+    prediction, liking = _valued(trained, rows, np.full_like(rows, item))
+    user = torch.from_numpy(rows).to(trained.device)
     key = (exposure.user_factors @ exposure.item_factors[item])[user].clamp(min=LEAST_EXPOSURE)
     best = (prediction if by == "rating" else key * liking).argsort(descending=True, stable=True)[
         :n
@@ -64,7 +77,7 @@ def audience(trained: Trained, item: int, n: int, by: str) -> pd.DataFrame:
         "rank": np.arange(len(best)) + 1,
         "user": trained.catalogue.ids[0].take(user[best].cpu().numpy()),
     }
-    if model.head.scale.rated:
+    if trained.model.head.scale.rated:
         table |= {
             "prediction": prediction[best].cpu().numpy(),
             "p_high": liking[best].cpu().numpy(),

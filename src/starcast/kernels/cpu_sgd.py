@@ -19,6 +19,7 @@ from starcast.kernels.interface import (
     LANES,
     OFFSET,
     STEP,
+    TERMS,
     Schedule,
     SgdRows,
     Slopes,
@@ -27,7 +28,8 @@ from starcast.kernels.simd import clamp, inlined, kernel, load, splat, store, to
 from starcast.threads import parallel_map, spans
 
 MAX_GRID = 16
-STREAMS = 2
+STREAMS = 4
+U = np.uint64
 
 
 def schedule(
@@ -123,7 +125,7 @@ def sgd_pass(
 ) -> None:
     rows = [column.numpy() for column in schedule[:3]]
     shared = (
-        *(tensor.numpy() for side in (users, items) for tensor in side[:3]),
+        *(tensor.view(-1).numpy() for side in (users, items) for tensor in side[:3]),
         (np.float32(users.l1), np.float32(items.l1)) if users.l1 or items.l1 else None,
         slopes and slopes.table.numpy(),
         np.float32(slopes.reach if slopes else 1),
@@ -139,8 +141,10 @@ def sgd_pass(
         parallel_map(partial(run, rate), cells)
 
 
-@inlined
-def _look_up(table: np.ndarray, reach: float, score: float, level: float) -> float:
+@kernel
+def _slope(table: np.ndarray | None, reach: float, score: float, level: float) -> float:
+    if table is None:
+        return score - level
     last = np.float32(table.shape[1] - 1)
     position = (score / reach + np.float32(1)) * (last * np.float32(0.5))
     position = position if position > 0 else np.float32(0)
@@ -173,35 +177,53 @@ def _run_cell(
     vectors: tuple[int, ...],
 ) -> None:
     width, one = len(vectors) * LANES, np.float32(1)
-    # One user's updates wait for each other, so the cell is read as several streams in turn.
-    length = (len(user) + STREAMS - 1) // STREAMS
-    for visit in range(length * STREAMS):
-        n = np.uint64(visit % STREAMS * length + visit // STREAMS)
-        if np.int64(n) >= len(user):
-            continue
-        u, i = np.uint32(user[n]), np.uint32(item[n])
-        at_u, at_i = u * width, i * width
-        product = splat(0)
-        for k in range(0, width, LANES):
-            product = product + load(user_factors, at_u + k) * load(item_factors, at_i + k)
-        b_u, b_i = user_bias[u], item_bias[i]
-        score = total(product) + (b_u + b_i + user_terms[u, OFFSET] + item_terms[i, OFFSET])
-        if table is None:  # noqa: SIM108 (Numba only prunes a statement)
-            slope = score - target[n]
-        else:
-            slope = _look_up(table, reach, score, target[n])
 
-        step_u, step_i = rate * user_terms[u, STEP], rate * item_terms[i, STEP]
-        keep_u = splat(one - step_u * user_terms[u, DECAY])
-        keep_i = splat(one - step_i * item_terms[i, DECAY])
+    def term(terms: np.ndarray, row: int, which: int) -> np.float32:
+        return terms[U(row) * U(TERMS) + U(which)]
+
+    def slope_at(n: int) -> np.float32:
+        u, i, product = np.uint32(user[n]), np.uint32(item[n]), splat(0)
+        for k in range(0, width, LANES):
+            p, q = load(user_factors, u * width + k), load(item_factors, i * width + k)
+            product = product + p * q
+        offset = term(user_terms, u, OFFSET) + term(item_terms, i, OFFSET)
+        return _slope(
+            table, reach, total(product) + (user_bias[u] + item_bias[i] + offset), target[n]
+        )
+
+    def update(n: int, slope: np.float32) -> None:
+        u, i = np.uint32(user[n]), np.uint32(item[n])
+        step_u, step_i = rate * term(user_terms, u, STEP), rate * term(item_terms, i, STEP)
+        keep_u = splat(one - step_u * term(user_terms, u, DECAY))
+        keep_i = splat(one - step_i * term(item_terms, i, DECAY))
         pull_u, pull_i = splat(step_u * slope), splat(step_i * slope)
-        b_u -= rate * user_terms[u, BIAS_STEP] * (slope + user_terms[u, BIAS_DECAY] * b_u)
-        b_i -= rate * item_terms[i, BIAS_STEP] * (slope + item_terms[i, BIAS_DECAY] * b_i)
+        b_u, b_i = user_bias[u], item_bias[i]
+        b_u -= (
+            rate * term(user_terms, u, BIAS_STEP) * (slope + term(user_terms, u, BIAS_DECAY) * b_u)
+        )
+        b_i -= (
+            rate * term(item_terms, i, BIAS_STEP) * (slope + term(item_terms, i, BIAS_DECAY) * b_i)
+        )
         user_bias[u], item_bias[i] = b_u, b_i
         for k in range(0, width, LANES):
-            p, q = load(user_factors, at_u + k), load(item_factors, at_i + k)
+            p, q = load(user_factors, u * width + k), load(item_factors, i * width + k)
             p, q = keep_u * p - pull_u * q, keep_i * q - pull_i * p
             if l1 is not None:
                 p, q = _shrink(p, step_u * l1[0]), _shrink(q, step_i * l1[1])
-            store(user_factors, at_u + k, p)
-            store(item_factors, at_i + k, q)
+            store(user_factors, u * width + k, p)
+            store(item_factors, i * width + k, q)
+
+    # A slope waits for the stores before it. So the cell is read as several streams, whose slopes
+    # are all taken before any is used; one that another has made stale is taken again.
+    length, slopes = U(len(user) // STREAMS), np.empty(STREAMS, np.float32)
+    for at in range(length):
+        for stream in range(STREAMS):
+            slopes[stream] = slope_at(U(stream) * length + at)
+        for stream in range(STREAMS):
+            n, stale = U(stream) * length + at, False
+            for earlier in range(stream):
+                stale |= item[U(earlier) * length + at] == item[n]
+            stale |= stream > 0 and user[n - length] == user[n]
+            update(n, slope_at(n) if stale else slopes[stream])
+    for n in range(U(STREAMS) * length, U(len(user))):
+        update(n, slope_at(n))

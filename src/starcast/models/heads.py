@@ -14,7 +14,7 @@ from torch.nn.functional import pad
 from starcast.data.scale import Scale
 from starcast.errors import require
 from starcast.models.links import LINKS, edge_terms, log_between, quick_log_between
-from starcast.threads import pieces
+from starcast.threads import parallel_map, pieces
 
 LEVEL_RATINGS = 15.0  # imagined at each level, to steady a new user's own cutpoints
 NOISE_PRIOR = 20.0  # the precision of log(noise) about 0, which matters for a few dozen rows
@@ -209,7 +209,7 @@ class OrdinalHead(Head):
     def start(self, rating: Tensor) -> None:
         levels = self.scale.levels
         counts = torch.stack(
-            [self.level(p).bincount(minlength=levels) for p in pieces(rating)]
+            parallel_map(lambda p: self.level(p).bincount(minlength=levels), pieces(rating))
         ).sum(0)
         # A little weight on every level keeps one that nobody used possible.
         counts = counts.double() + max(0.5, len(rating) * 1e-5)
@@ -283,7 +283,7 @@ class GaussianHead(Head):
 
     def start(self, rating: Tensor) -> None:
         self.mean.copy_(rating.mean())
-        squares = [(part - self.mean).square_().sum() for part in pieces(rating)]
+        squares = parallel_map(lambda part: (part - self.mean).square_().sum(), pieces(rating))
         spread = (torch.stack(squares).sum() / len(rating)).sqrt()
         self.spread.copy_(spread.clamp(min=(self.scale.high - self.scale.low) / 1000))
 

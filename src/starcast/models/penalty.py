@@ -39,8 +39,9 @@ class FactorPenalty:
 
         def fill(side: int) -> None:
             factors = (self.scorer.user_factors, self.scorer.item_factors)[side].data
-            factors.normal_(0, deviation, generator=generators[side])
-            factors *= self.counts[side][:, None] > 0
+            drawn = factors if factors.is_contiguous() else factors.new_empty(factors.shape)
+            drawn.normal_(0, deviation, generator=generators[side])  # ten times slower with gaps
+            torch.mul(drawn, self.counts[side][:, None] > 0, out=factors)
 
         parallel_map(fill, range(2))
 

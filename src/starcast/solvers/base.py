@@ -15,7 +15,6 @@ from starcast.data.dataset import Dataset
 from starcast.data.ratings import Ratings
 from starcast.models.heads import Head
 from starcast.models.model import Batch, RatingModel
-from starcast.threads import parallel_map
 from starcast.world import World
 
 WARM_EPOCHS, WARM_RATE = 0.15, 0.3  # shares of the usual ones, for descent that starts warm
@@ -94,9 +93,10 @@ class Problem:
 
     def counts(self) -> tuple[Tensor, Tensor]:
         """Training ratings for each user row, and for each item row."""
-        sides = (self.train.user, self.dataset.user_rows), (self.train.item, self.dataset.item_rows)
-        users, items = parallel_map(lambda side: side[0].bincount(minlength=side[1]), sides)
-        return self.world.total(users), self.world.total(items)
+        users, items = (
+            torch.tensor(n, device=self.device) for n in self.dataset.catalogue.row_counts
+        )
+        return users, items
 
     def seed_for(self, *purpose: int) -> int:
         """A seed that depends only on its arguments, so a checkpoint needs no random state."""

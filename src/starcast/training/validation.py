@@ -60,7 +60,7 @@ def validate(
     for number, part in enumerate(parts):
         curves = part.val[:: -(-len(part.val) // FOLD_CURVE_ROWS)] if number == 0 else part.val[:0]
         own = replace(Plan() if number else plan, keep_best=False)
-        fitted = fit(settings, replace(part, val=curves), place, own)
+        fitted = fit(settings, part.validated_on(curves), place, own)
         results.append(
             _measure(
                 fitted, part, place, settings, CHEAP if objective == "val/nll" else ERRORS, sums
