@@ -97,10 +97,7 @@ def solved(*overrides, device="cpu"):
     """A fused solver after all its steps, without Lightning."""
     with workers(torch.device(device)):
         solver = solver_for(*overrides, device=device)
-        for epoch in range(solver.epochs):
-            for index in range(solver.steps_per_epoch):
-                solver.step(epoch, index)
-            solver.end_epoch(epoch)
+        solver.run()
     return solver
 
 

@@ -48,6 +48,8 @@ def cases(root: Path, name: str, out: Path) -> Iterator[Case]:
     yield overridden("train", "-m", "experiment=fast", "model.rank=16,32")
     yield overridden("explore")
     yield overridden("baselines")
+    if name == "100k":  # the others have no times
+        yield overridden("train", "model=sequence", "data.split=last", "solver.epochs=3")
     if name != "10m":
         yield overridden("train", "model=neighbours")
         yield overridden("study", "k=[10,20]", "folds=3")
@@ -64,8 +66,14 @@ def cases(root: Path, name: str, out: Path) -> Iterator[Case]:
         ["recommend", run, "--ratings", mine],
         lambda: model.fold_in(own).recommend(),
     )
+    yield "recommend --item", ["recommend", run, "--item", 1], partial(model.audience, 1)
     yield "similar", ["similar", run, "--item", "Toy Story"], partial(model.similar, "Toy Story")
     yield "explain", ["explain", run, "--user", 5, "--item", 1], partial(model.explain, 5, 1)
+    yield "split", ["split", run, "-o", out / "split"], partial(starcast.split, run)
+    pair = run, next(own for own in sorted(out.glob("train?")) if own != run)
+    yield "compare", ["compare", *pair], partial(starcast.compare, *pair)
+    (news := test[::10]).to_csv(file := out / "news.csv", index=False)
+    yield "update", ["update", run, file, "-o", out / "updated"], partial(model.update, news)
     for form in ("model", "onnx", "parquet"):
         words = [
             "export",

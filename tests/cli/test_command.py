@@ -56,3 +56,14 @@ def test_a_mistake_gets_one_line_and_a_failing_exit():
 def test_every_preset_trains_without_a_validation_split(preset):
     metrics = train(f"experiment={preset}").metrics
     assert "val/rmse" not in metrics and metrics["test/rmse"] < 1
+
+
+def test_a_file_that_the_users_own_code_left_open_is_complete_after_the_command():
+    Path("mine.py").write_text(
+        "import lightning\nnotes = open('notes.txt', 'w')\n"
+        "class Noting(lightning.Callback):\n"
+        "    def on_train_end(self, *_): notes.write('done')\n"
+    )
+    words = ["train", "experiment=fast", "logger=none", "+callbacks.noting._target_=mine.Noting"]
+    subprocess.run([sys.executable, "-m", "starcast", *words], check=True, capture_output=True)
+    assert Path("notes.txt").read_text() == "done"

@@ -250,3 +250,22 @@ def test_a_folder_of_parts_is_its_files_one_after_the_other():
     first.assign(time=0).to_csv("parts/day=12.csv", index=False)
     with pytest.raises(StarcastError, match=r"times in parts/day=12\.csv are far from"):
         dataset(*words)
+
+
+def test_a_colon_in_a_cell_is_not_half_a_delimiter(monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK", 64)
+    expected = [(f"u{n}" + ":a:b" * (n == 150), f"i{n}", n % 5 + 1) for n in range(400)]
+    assert rows(from_text("".join(f"{u}::{i}::{r}\n" for u, i, r in expected))) == expected
+
+
+def test_blocks_with_few_ids_and_with_many_share_a_column(monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK", 8000)
+    expected = [(f"u{n * (n > 2000)}", f"i{n}", n % 5 + 1) for n in range(3000)]
+    assert rows(from_text("".join(f"{u},{i},{r}\n" for u, i, r in expected))) == expected
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "ns"])
+def test_timestamps_in_parquet_are_read_in_their_own_unit_and_zone(unit):
+    time = pd.to_datetime([1705312800, 1706745600], unit="s", utc=True).tz_convert("Asia/Tokyo")
+    frame = pd.DataFrame({"user": [1, 2], "item": 1, "rating": [1, 2], "time": time.as_unit(unit)})
+    assert from_text(frame.to_parquet()).train.time.tolist() == [1705312800, 1706745600]

@@ -32,9 +32,12 @@ def test_concordance_equals_counting_every_pair(rows, spacing):
     assert (right / pairs if pairs else None) == pair_by_pair(rows)
 
 
-def test_evaluate_follows_the_definitions_and_equals_metrics_json(capsys):
+@pytest.mark.parametrize("new", [8, 120])  # with few, the known rows' sums come from the whole's
+def test_evaluate_follows_the_definitions_and_equals_metrics_json(capsys, new):
     test = planted().sample(400, random_state=0).astype({"item": str})
-    test.iloc[:60, 1] = [f"new{n}" for n in range(60)]
+    test = test.sort_values("user")
+    test.iloc[: 2 * new : 2, 1] = [f"new{n}" for n in range(new)]
+    unknown = test.item.str.startswith("new")
     test.to_csv("test.csv", index=False)
     run = train(*FILES, *SHORT["sgd"], "data.test_path=test.csv")
     main(["evaluate", str(run.folder), "test.csv", "-o", "scores.json", "--device", "cpu"])
@@ -44,7 +47,11 @@ def test_evaluate_follows_the_definitions_and_equals_metrics_json(capsys):
 
     model = starcast.load(run.folder, "cpu")
     assert model.evaluate(test) == scores
-    for name, rows in {"test": test, "test/known": test[60:], "test/unknown": test[:60]}.items():
+    for name, rows in {
+        "test": test,
+        "test/known": test[~unknown],
+        "test/unknown": test[unknown],
+    }.items():
         result = model.predict(rows, probabilities=True)
         above = 1 - result.filter(like="p_").to_numpy().cumsum(1)[:, :-1]
         gap = above - (rows.rating.to_numpy()[:, None] > np.arange(1, 5))

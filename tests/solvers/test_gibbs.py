@@ -134,9 +134,7 @@ def test_truncation_is_the_best_low_rank_fit():
 
 def test_planted_scores_are_recovered_by_a_compact_calibrated_model():
     frame = planted()
-    solver = solved(
-        *FILES, "model.rank=4", "solver.sweeps=80", "data.test_fraction=0.3", device=CARD
-    )
+    solver = solved(*FILES, "model.rank=4", "data.test_fraction=0.3", device=CARD)
     model, data = solver.problem.model.cpu().requires_grad_(False), solver.problem.dataset
     user, item, rating = map(torch.tensor, (data.test.user, data.test.item, data.test.rating))
     score = model.scorer(user, item)

@@ -100,6 +100,14 @@ def test_forgetting_and_learning_the_rest(study, capsys):
     assert starcast.load("whole").recommend("stranger").attrs["unknown_users"] == 0
 
 
+def test_a_file_of_nothing_but_new_ids_is_learned_with_a_warning(study, caplog):
+    Path("new.csv").write_text("user,item,rating\nann,debut,5\nbob,debut,4\n")
+    model = starcast.load(study / "run").update("new.csv")
+    assert "Every user and every item in new.csv is new" in caplog.text
+    pair = pd.DataFrame({"user": ["ann"], "item": ["debut"]})
+    assert model.predict(pair).attrs == {"unknown_users": 0, "unknown_items": 0}
+
+
 def test_an_interrupted_update_leaves_nothing(study, monkeypatch):
     def stop(*_):
         raise KeyboardInterrupt

@@ -3,6 +3,7 @@
 Fresh memory costs more than arithmetic, so none of them makes a long temporary.
 """
 
+import json
 from collections.abc import Sequence
 
 import numpy as np
@@ -92,3 +93,8 @@ def sorted_by(row: np.ndarray, member: np.ndarray, starts: np.ndarray) -> np.nda
     parallel_map(place, range(len(parts)))
     parallel_map(finish, np.split(keys, edges[1:-1]))
     return keys.view(np.int32)
+
+
+def json_array(value: object) -> np.ndarray:
+    """Plain data as bytes, to be stored among arrays."""
+    return np.frombuffer(bytearray(json.dumps(value).encode()), np.uint8)

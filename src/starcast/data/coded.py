@@ -28,8 +28,8 @@ class Coded:
         listed = [own.dictionary for own in cells.chunks]
         places, values = _encoded(pa.chunked_array(listed, cells.type.value_type))
         parts = np.split(places, np.cumsum([len(own) for own in listed], dtype=int))
-        codes = [own.indices.to_numpy() for own in cells.chunks]
-        return cls(list(zip(codes, parts, strict=False)), values)
+        indices = (own.indices.to_numpy() for own in cells.chunks)
+        return cls(list(zip(indices, parts, strict=False)), values)
 
     def spread(self, table: np.ndarray) -> np.ndarray:
         """From an entry for each of the `values`, to one for each row."""

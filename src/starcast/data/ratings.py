@@ -131,9 +131,9 @@ class Ratings:
         marked[again & 0xFFFFFF] = True
         again = np.sort(again.view(np.uint32))
         for part in spans(len(self) if len(again) else 0, PIECE):
-            own = self[part]._digests(items)
-            rows = np.flatnonzero(marked.take(own & 0xFFFFFF))
-            same = again.take(np.searchsorted(again, own[rows]), mode="clip") == own[rows]
+            some = self[part]._digests(items)
+            rows = np.flatnonzero(marked.take(some & 0xFFFFFF))
+            same = again.take(np.searchsorted(again, some[rows]), mode="clip") == some[rows]
             found.append(rows[same] + part.start)
         return np.concatenate(found)
 

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from starcast.data.arrays import json_array
 from starcast.data.genres import listed_names
 from starcast.data.sentences import embedded
 from starcast.data.times import date_seconds
@@ -274,7 +275,7 @@ class Features(NamedTuple):
 
 
 def schema_bytes(schema: Sequence[Feature]) -> np.ndarray:
-    return np.frombuffer(bytearray(json.dumps([asdict(own) for own in schema]).encode()), np.uint8)
+    return json_array([asdict(own) for own in schema])
 
 
 def schema_from(stored: np.ndarray) -> list[Feature]:

@@ -5,8 +5,9 @@
 
 import numpy as np
 
-from starcast.data.arrays import PIECE, tally
+from starcast.data.arrays import PIECE, gather, packed, tally
 from starcast.data.ratings import Ratings
+from starcast.data.times import time_range
 from starcast.errors import require
 from starcast.threads import spans
 from starcast.world import World
@@ -97,12 +98,22 @@ def last_per_user(
         for key in (rng.random(len(ratings)), _times(ratings, "last", world), ratings.user)
     ]
     rng.bit_generator.advance(total - own.stop)  # type: ignore[attr-defined]
-    order, counts = np.lexsort(keys), np.bincount(keys[-1])
-    user = keys[-1][order]
-    from_end = np.cumsum(counts)[user] - np.arange(len(user))
-    held = np.zeros(len(user), dtype=bool)
-    held[order] = from_end <= np.minimum(n, counts[user] - 1)
+    counts, held = tally(user := keys[-1], int(user.max(initial=0)) + 1), np.zeros(len(user), bool)
+    rows = _near_the_end(user, keys[1], counts, n)
+    rows = rows[np.lexsort([key[rows] for key in keys])]
+    from_end = tally(user := user[rows], len(counts)).cumsum()[user] - np.arange(len(rows))
+    held[rows] = from_end <= np.minimum(n, counts[user] - 1)
     return route.back(held)
+
+
+def _near_the_end(user: np.ndarray, time: np.ndarray, counts: np.ndarray, n: int) -> np.ndarray:
+    """Rows that include each user's last `n`. Times in 31 bits are far quicker to sort."""
+    low, high = time_range(time)
+    rough = ((time - low) * ((2**31 - 2) / (high - low or 1))).astype(np.int32)
+    keys = np.append(packed(user, rough), 1 << 62)
+    keys.sort()
+    least = keys[counts.cumsum() - np.minimum(counts, n)].astype(np.int32)
+    return np.flatnonzero(rough >= gather(least, user))
 
 
 def _times(ratings: Ratings, split: str, world: World) -> np.ndarray:

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from starcast.data.table import Table
 from starcast.data.values import is_missing, to_numbers
 from starcast.errors import require
+from starcast.threads import parallel_map
 
 NO_TIME = "is not a time (data.columns.time=false ignores them)"
 YEAR = 365.25 * 86_400
@@ -25,6 +25,7 @@ STRAY = 20 * YEAR  # from the times of 98% of the rows
 NEARLY_ALL = 0.9
 SAMPLE = 2000
 _DATE = r"\d{4}[-/.]\d|(\d\d?|[A-Za-z]{3,9})[-/. ]+(\d\d?|[A-Za-z]{3,9})[-/., ]+\d{4}\b"
+_STAMPS = pa.timestamp("us"), pa.timestamp("us", "UTC")  # ISO 8601, without a zone and with one
 _TICKS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _SPREADSHEET_1970 = 25_569
 _DIGITS = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
@@ -33,27 +34,47 @@ _DIGITS = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"
 def read_times(table: Table, column: int) -> np.ndarray:
     """Float64 seconds, NaN where the cell is empty."""
     stored = table.columns[column]
-    try:
-        numbers, row = np.empty(len(table)), 0
-        for chunk in stored.chunks:
-            if pa.types.is_timestamp(stored.type):
-                chunk = pc.divide(
-                    chunk.cast(pa.int64()).cast(pa.float64(), safe=False), _TICKS[stored.type.unit]
-                )
-            own = chunk.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-            numbers[row : (row := row + len(chunk))] = own
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    numbers, dated = _cast(stored, pa.float64()), False
+    if numbers is None:
+        kinds = [stored.type] if pa.types.is_timestamp(stored.type) else _STAMPS
+        numbers, dated = (
+            next((n for kind in kinds if (n := _cast(stored, kind)) is not None), None),
+            True,
+        )
+    if numbers is None:
         values = (cells := table.coded(column)).values
-        numbers, missing = to_numbers(values), is_missing(values)
-        if dated := np.isnan(numbers[~missing]).sum() * 2 > (~missing).sum():
-            numbers = _dates(table.name, values.to_pandas().mask(missing))
+        missing = is_missing(values)
+        some = values.filter(~missing)[:: len(values) // SAMPLE + 1]
+        dated = np.isnan(to_numbers(some)).sum() * 2 > len(some)
+        numbers = (
+            _dates(table.name, values.to_pandas().mask(missing)) if dated else to_numbers(values)
+        )
         table.refuse(cells.spread(np.isnan(numbers) & ~missing), column, NO_TIME)
         numbers = cells.spread(numbers)
+    return _plausible(numbers if dated else _seconds(numbers, table, column), table, column)
+
+
+def _cast(cells: pa.ChunkedArray, kind: pa.DataType) -> np.ndarray | None:
+    """If Arrow can read every cell so, which is ten times faster than judging each text."""
+    starts = np.cumsum([0, *map(len, cells.chunks)])
+    numbers = np.empty(len(cells))
+
+    def fill(number: int) -> None:
+        own, out = (
+            cells.chunk(number).cast(kind, safe=False),
+            numbers[starts[number] : starts[number + 1]],
+        )
+        dated = pa.types.is_timestamp(kind)
+        out[:] = (own.cast(pa.int64()) if dated else own).to_numpy(zero_copy_only=False)
         if dated:
-            return _plausible(numbers, table, column)
-    if not pa.types.is_timestamp(stored.type):
-        numbers = _seconds(numbers, table, column)
-    return _plausible(numbers, table, column)
+            out /= _TICKS[kind.unit]
+
+    try:
+        cells[:SAMPLE].cast(kind, safe=False)  # a failure takes long, for each cell
+        parallel_map(fill, range(cells.num_chunks))
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return None
+    return numbers
 
 
 def _sample(numbers: np.ndarray) -> np.ndarray:

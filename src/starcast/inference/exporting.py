@@ -56,6 +56,7 @@ def export(
         if form == "onnx":
             from starcast.inference.graphs import write_lists, write_pairs
 
+            log.info("Tracing the graphs, which takes about ten seconds")
             plain = without_history(trained)
             write_lists(plain, draft / "recommend.onnx")
             if trained.model.head.scale.rated:

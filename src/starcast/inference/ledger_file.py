@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from starcast.data.arrays import tally
+from starcast.data.arrays import json_array, tally
 from starcast.data.catalogue import Catalogue
 from starcast.data.ledger import PARTS, SIDES, Ledger
 from starcast.data.ratings import Ratings
 from starcast.errors import require
 from starcast.files import replacing
-from starcast.inference.tensors import json_array, reading
+from starcast.inference.tensors import reading
 from starcast.world import World
 
 NOT_KEPT = "this model has not kept its ratings: use its run, or the model as it was fitted"

@@ -46,7 +46,12 @@ def _read(source: Source, trained: Trained, ledger: Ledger) -> tuple[Ledger, Rat
     """The ledger with the new ids, and with its indices the ratings and the pairs without one."""
     catalogue, scale, train = trained.catalogue, trained.model.head.scale, ledger.parts["train"]
     weight = ledger.settings.get("data.columns.weight")
-    raw, rows = sources.read_pairs(source, catalogue, scale, True, train.time is not None, weight)
+    timed = train.time is not None
+    raw, rows = sources.read_pairs(source, catalogue, scale, True, timed, weight, all_new=True)
+    if len(rows) and all(
+        getattr(rows, s).min() == len(own) for s, own in zip(SIDES, catalogue.ids, strict=True)
+    ):
+        log.warning(f"Every user and every item in {raw.table.name} is new to the model")
     raw.require_on(scale, "")
     log.info(raw.describe())
     ids = []

@@ -86,8 +86,9 @@ def read_pairs(
     rated: bool,
     timed: bool,
     weight: Choice = None,
+    all_new: bool = False,
 ) -> tuple[RawRows, Ratings]:
-    """A file has to hold a known id; a DataFrame may be a single cold pair."""
+    """A file has to hold a known id, unless `all_new` is allowed; a DataFrame need not."""
     table, dialect = table_of(source, 2 + (rated and scale.rated)), catalogue.dialect
     chosen = dialect.choices(table.header, len(table.columns))
     chosen |= {} if scale.rated else {"rating": False}
@@ -106,7 +107,8 @@ def read_pairs(
         log.info(f"Left the times in {table.name} unused: this model has no time terms")
     if isinstance(source, str | PathLike):
         require(len(ratings), f"{table.name} holds no {'ratings' if rated else 'pairs'}")
-        raw.require_a_known_id(ratings, *catalogue.ids)
+        if not all_new:
+            raw.require_a_known_id(ratings, *catalogue.ids)
     return raw, ratings
 
 

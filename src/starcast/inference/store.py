@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
+from starcast.data.arrays import json_array
 from starcast.data.catalogue import Catalogue
 from starcast.data.history import Csr, History
 from starcast.data.ledger import Ledger
@@ -36,7 +37,6 @@ from starcast.inference.ledger_file import read_ledger, write_ledger
 from starcast.inference.tensors import (
     checksum,
     digest,
-    json_array,
     read_arrays,
     read_tensors,
     reading,

@@ -92,7 +92,3 @@ def read_arrays(file: Path) -> tuple[dict[str, np.ndarray], dict[str, str]]:
         stated = metadata.pop("crc32")
         require(stated == _sealed_digest(tensors, metadata), f"{file} is damaged")
     return {name: tensor.numpy() for name, tensor in tensors.items()}, metadata
-
-
-def json_array(value: Any) -> np.ndarray:
-    return np.frombuffer(bytearray(json.dumps(value).encode()), np.uint8)

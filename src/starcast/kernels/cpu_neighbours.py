@@ -83,8 +83,8 @@ def _moments(sums: np.ndarray, v: int, x: float, y: float, inside: float) -> tup
 @inlined
 def _key(similarity: float, shared: float) -> int:
     """As if it came first in the list."""
-    tie = min(np.int64(shared), (1 << SHARED_BITS) - 1) << PLACE_BITS | LAST_PLACE
-    return np.int64((similarity + 1) * UNIT + 0.5) << LOW_BITS | tie
+    tie = min(int(shared), (1 << SHARED_BITS) - 1) << PLACE_BITS | LAST_PLACE
+    return int((similarity + 1) * UNIT + 0.5) << LOW_BITS | tie
 
 
 @inlined

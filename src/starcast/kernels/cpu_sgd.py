@@ -178,10 +178,10 @@ def _run_cell(
 ) -> None:
     width, one = len(vectors) * LANES, np.float32(1)
 
-    def term(terms: np.ndarray, row: int, which: int) -> np.float32:
+    def term(terms: np.ndarray, row: np.uint32, which: int) -> np.float32:
         return terms[U(row) * U(TERMS) + U(which)]
 
-    def slope_at(n: int) -> np.float32:
+    def slope_at(n: Any) -> np.float32:
         u, i, product = np.uint32(user[n]), np.uint32(item[n]), splat(0)
         for k in range(0, width, LANES):
             p, q = load(user_factors, u * width + k), load(item_factors, i * width + k)
@@ -191,7 +191,7 @@ def _run_cell(
             table, reach, total(product) + (user_bias[u] + item_bias[i] + offset), target[n]
         )
 
-    def update(n: int, slope: np.float32) -> None:
+    def update(n: Any, slope: np.float32) -> None:
         u, i = np.uint32(user[n]), np.uint32(item[n])
         step_u, step_i = rate * term(user_terms, u, STEP), rate * term(item_terms, i, STEP)
         keep_u = splat(one - step_u * term(user_terms, u, DECAY))
@@ -225,5 +225,5 @@ def _run_cell(
                 stale |= item[U(earlier) * length + at] == item[n]
             stale |= stream > 0 and user[n - length] == user[n]
             update(n, slope_at(n) if stale else slopes[stream])
-    for n in range(U(STREAMS) * length, U(len(user))):
-        update(n, slope_at(n))
+    for left in range(U(STREAMS) * length, U(len(user))):
+        update(left, slope_at(left))

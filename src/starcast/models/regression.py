@@ -34,6 +34,8 @@ class Regression:
     be that of the `start`, a fit that has all these columns.
     """
 
+    information: Tensor
+
     def __init__(
         self,
         x: Tensor,

@@ -127,4 +127,5 @@ def log_projection(writer: SummaryWriter, trained: Trained) -> None:
         )
     header = ["title", "genres", "first genre", "item", "ratings"]
     with redirect_stdout(None):  # it prints a warning on replacing those from before a resume
-        writer.add_embedding(factors[rows], labels, tag="item_factors", metadata_header=header)
+        points = factors[rows].double().round(decimals=5)  # they are written as text
+        writer.add_embedding(points, labels, tag="item_factors", metadata_header=header)

@@ -23,6 +23,7 @@ from starcast.solvers.gibbs.side import Side
 from starcast.threads import parallel_map
 
 WIDENING = 2  # the model's rank over the chain's
+SHARED = 1 << 20  # values of a table that is worth adding on several threads
 
 
 def truncation(grams: tuple[Tensor, Tensor], rank: int) -> tuple[Tensor, Tensor]:
@@ -77,11 +78,14 @@ class Average:
             sample |= chain.context.sample()
         if chain.cutpoints and chain.cutpoints.personal:
             sample["cutpoints"] = chain.cutpoints.values(chain.cutpoints.log_gaps)
-        if self.samples:
-            for key, value in sample.items():
-                self.window[key] += value
-        else:
-            self.window = {key: value.clone() for key, value in sample.items()}
+        self.window = self.window or {key: torch.empty_like(own) for key, own in sample.items()}
+        take, large = Tensor.add_ if self.samples else Tensor.copy_, list[tuple[Tensor, Tensor]]()
+        for key, value in sample.items():
+            if value.numel() < SHARED or value.is_cuda:
+                take(self.window[key], value)
+            else:
+                large += zip(self.window[key].chunk(8), value.chunk(8), strict=True)
+        parallel_map(lambda pair: take(*pair), large)
         self.samples += 1
 
     def close_window(self, share: float) -> None:
