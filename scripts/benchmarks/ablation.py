@@ -11,11 +11,11 @@ NO_TIME = "solver.user_drift=false solver.item_drift=false solver.moods=[]"
 TIME = {
     "user drift": "solver.user_drift=false",
     "item drift": "solver.item_drift=false",
-    "moods": "solver.moods=[]",
+    "time-window biases": "solver.moods=[]",
     "all time terms": NO_TIME,
 }
 OTHERS = {
-    "who rated what": "solver.rated_by=0",
+    "implicit features": "solver.rated_by=0",
     "genres, years, attributes": "solver.side_features=false",
     "noise per user and item": "solver.row_noise=false",
     "cutpoints per user": "solver.user_cutpoints=false",

@@ -22,8 +22,6 @@ from scripts.benchmarks.common import (
     write_split,
 )
 
-LARGE = ["model.rank=128", "solver.sweeps=300"]
-
 
 def rmse(predicted: object, actual: object) -> float:
     return float(np.sqrt(np.mean((np.asarray(predicted) - np.asarray(actual)) ** 2)))
@@ -75,7 +73,7 @@ def records(root: Path, names: list[str]) -> Iterator[list[object]]:
             )
     if "10m" in names:
         folder = root / FOLDERS["10m"]
-        yield best("10M", folder / "test.txt", *fixed_split(folder), *LARGE)
+        yield best("10M", folder / "test.txt", *fixed_split(folder))
 
 
 def against_ridge(root: Path, name: str) -> list[object]:

@@ -30,7 +30,7 @@ def main() -> None:
         300,
     ]
     seconds, rmse = map(float, timed(peer).output.split()[-2:])
-    rows: list[list[object]] = [["myFM, rank 32, 300 sweeps", rmse, f"{seconds:.0f} s", "1x"]]
+    rows: list[list[object]] = [["myFM, rank 32, 300 passes", rmse, f"{seconds:.0f} s", "1x"]]
     for case in CASES:
         ours = train_here(*common, *case.split())
         fit = ours["fit_seconds"]
@@ -40,7 +40,7 @@ def main() -> None:
     ranks = (16, 32, 64, 128, 256)
     fits = [train_here(*common, f"model.rank={r}", f"solver.sweeps={SWEEPS}") for r in ranks]
     costs = [f"{fit['fit_seconds'] / SWEEPS * 1000:.0f}" for fit in fits]
-    table(["Rank", *map(str, ranks)], [["ms a sweep, set-up included", *costs]])
+    table(["Rank", *map(str, ranks)], [["ms a pass, set-up included", *costs]])
 
 
 if __name__ == "__main__":

@@ -24,8 +24,8 @@ cat(sprintf("%.8f", c(seconds, logLik(fit), coef(fit), sqrt(diag(vcov(fit))))))
 
 
 def runs(root: Path) -> Iterator[list[object]]:
-    for name, split in (("100k", ["data.split=u1"]), ("1m", [])):
-        for form, words in FORMS.items():
+    for name, split in (("100k", ["data.split=u1"]), ("1m", []), ("10m", ["list_users=0"])):
+        for form, words in [*FORMS.items()][: 1 if name == "10m" else None]:
             with scratch() as out:
                 data = [*data_overrides(root, name), *split]
                 run = train_command(out / "run", *data, "model=neighbours", *words)

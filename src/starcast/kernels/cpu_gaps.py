@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from starcast.kernels.cpu_normal import log
 from starcast.kernels.interface import LANES, LOG_GAP_RANGE, Gaps
 from starcast.kernels.simd import clamp, inlined, kernel, load, splat, store
 
@@ -61,7 +62,7 @@ def _move_gaps(
     sums: np.ndarray,
     uniform: np.ndarray,
 ) -> None:
-    gaps = len(spacing)
+    gaps, taken = len(spacing), np.zeros(LANES, np.float32)
     lines, density = (
         np.zeros((gaps + 1, LINES, LANES), np.float32),
         np.zeros((2, LANES), np.float32),
@@ -90,10 +91,11 @@ def _move_gaps(
                     lines[g, TRIED, lane] = lines[g, X, lane] + step
             store(density, LANES, _log_density(lines, spacing, precision))
             for lane in range(users):
-                if np.log(numbers[gaps, first + lane]) < density[1, lane] - density[0, lane]:
-                    density[0, lane] = density[1, lane]
-                    for g in range(gaps):
-                        lines[g, X, lane] = lines[g, TRIED, lane]
+                taken[lane] = log(numbers[gaps, first + lane]) < density[1, lane] - density[0, lane]
+                density[0, lane] = density[1, lane] if taken[lane] else density[0, lane]
+            for g in range(gaps):
+                now, tried = load(lines, _at(X, g)), load(lines, _at(TRIED, g))
+                store(lines, _at(X, g), now + load(taken, 0) * (tried - now))
         for lane in range(users):
             for g in range(gaps):
                 x[first + lane, g] = lines[g, X, lane]

@@ -18,7 +18,7 @@ from starcast.kernels.simd import (
 
 PIECE = 1 << 30  # rows stay whole
 SCRATCH = (64, 0)
-CACHED = 1 << 22  # values of a table that need no prefetching
+CACHED = 1 << 22  # values of a table that stays in the cache
 AHEAD = 32  # ratings between a prefetch and its use
 
 
@@ -90,11 +90,13 @@ def _update_rows(
     noise: np.ndarray,
     relaxation: float,
 ) -> None:
+    # From a table beyond the cache, several lines of a row cost little more than one.
     width = own.shape[1]
+    most = min(width, 4 * LANES) if len(other) * width > CACHED else LANES
     room = np.diff(starts).max() + 2 * LANES + AHEAD
-    # Everything is scaled by sqrt(weight). `columns` holds the neighbours' values of LANES
+    # Everything is scaled by sqrt(weight). `columns` holds the neighbours' values of `most`
     # coordinates, a coordinate a line, so each draw is a pass over contiguous memory.
-    root, error, columns = _aligned(room), _aligned(room), _aligned(LANES * room)
+    root, error, columns = _aligned(room), _aligned(room), _aligned(most * room)
     neighbour = np.zeros(room, np.int64)
 
     for row in range(len(own)):
@@ -110,15 +112,18 @@ def _update_rows(
             neighbour[n] = indices[n] * width
         root[count:padded], error[count:padded] = 0, 0
 
-        for block in range(0, width, LANES):
+        for block in range(0, width, most):
+            size = min(most, width - block)
             for n in range(0, padded, LANES):
-                for j in range(n + AHEAD, min(n + LANES, count) + AHEAD):
-                    prefetch(other, neighbour[np.uint64(j)] + block)
-                gather_columns(other, neighbour, n, block, load(root, n), columns, n, stride)
+                for k in range(block, block + size, LANES):
+                    for j in range(n + AHEAD, min(n + LANES, count) + AHEAD):
+                        prefetch(other, neighbour[np.uint64(j)] + k)
+                    to = (k - block) * stride + n
+                    gather_columns(other, neighbour, n, k, load(root, n), columns, to, stride)
 
             # A pass serves two coordinates, and takes the last two's moves out of the errors.
             moved, next_moved, last = splat(0), splat(0), 0
-            for lane in range(0, LANES, 2):
+            for lane in range(0, size, 2):
                 k, line = block + lane, lane * stride
                 qq = qe = rr = re = qr = splat(0)
                 for n in range(0, padded, LANES):

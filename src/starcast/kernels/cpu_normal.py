@@ -27,7 +27,7 @@ def erf(x: np.float32) -> np.float32:
 
 
 @inlined
-def _log(x: np.float32) -> np.float32:
+def log(x: np.float32) -> np.float32:
     """From the exponent's bits, and the series of atanh for a mantissa near 1."""
     bits = F(x).view(np.int32)
     exponent = np.int32((bits - np.int32(0x3F3504F3)) >> np.int32(23))
@@ -40,7 +40,7 @@ def _log(x: np.float32) -> np.float32:
 @inlined
 def erfinv(x: np.float32) -> np.float32:
     x = min(max(x, -EDGE), EDGE)
-    t, p = np.sqrt(abs(_log((F(1) - x) * (F(1) + x)))) * F(0.5) - F(1), F(0)
+    t, p = np.sqrt(abs(log((F(1) - x) * (F(1) + x)))) * F(0.5) - F(1), F(0)
     for term in _INVERSE:
         p = p * t + term
     return p * x

@@ -79,7 +79,7 @@ def _epochs(size: Size) -> int:
 # The points were chosen on the validation rows of thirteen public data sets.
 RULES: dict[str, Callable[[Size], float]] = {
     "model.rank": _rank,
-    "solver.sweeps": lambda size: 10 * round(_curve(size.plenty, {1e6: 25, 8e6: 30})),
+    "solver.sweeps": lambda size: 10 * round(_curve(size.plenty, {1e6: 25, 8e6: 21})),
     "solver.epochs": _epochs,
     "solver.l2_user": lambda size: _sgd(size, {35: 0.05, 90: 0.025}, 0.6),
     "solver.l2_item": lambda size: _sgd(size, {35: 0.05, 90: 0.025}, 0.6),

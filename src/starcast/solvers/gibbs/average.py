@@ -95,7 +95,7 @@ class Average:
             window[f"{name}.posterior_variance"] = self._variance(name, other, window)
         self.merge_factors(window.pop("user.factors"), window.pop("item.factors"), share)
         self.means = {k: self.means.get(k, v).lerp(v, share) for k, v in window.items()}
-        self.window, self.samples = {}, 0
+        self.samples = 0
         self.publish()
 
     def _variance(self, name: str, other: Side, window: dict[str, Tensor]) -> Tensor:

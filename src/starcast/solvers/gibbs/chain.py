@@ -44,6 +44,9 @@ class Chain(nn.Module):
         self.cutpoints = observed if isinstance(observed, Cutpoints) else None
         self.latent = observed if isinstance(observed, Tensor) else None
         self.register_buffer("precision", torch.ones(1, device=users.factors.device))
+        self._errors = self.precision.new_empty(
+            len(users.layout.other)
+        )  # kept, as fresh memory is slow
 
     def iterate(self, with_priors: bool, draws: Draws) -> None:
         users, items, cutpoints = self.users, self.items, self.cutpoints
@@ -52,7 +55,7 @@ class Chain(nn.Module):
             updates += [cutpoints.update_priors] if cutpoints else []
             parallel_map(lambda n: updates[n](draws.apart(2, n)), range(len(updates)))
 
-        size, errors = users.layout.size, self.precision.new_empty(len(users.layout.other))
+        size, errors = users.layout.size, self._errors
         offset = self.context.offset() if self.context else None
         users.layout.each(partial(self._update_users, errors, offset, draws))
         if self.context:
