@@ -76,11 +76,11 @@ def accepts(target: Callable[..., Any], name: str) -> bool:
     return name in inspect.signature(target).parameters
 
 
-def is_nested(value: Any) -> bool:
-    """Whether a setting names an object to build, anywhere inside it."""
+def targets_in(value: Any) -> list[str]:
+    """The objects to build that a setting names, anywhere inside it."""
     if isinstance(value, Mapping):
-        return TARGET in value or any(map(is_nested, value.values()))
-    return isinstance(value, list) and any(map(is_nested, value))
+        return ([value[TARGET]] if TARGET in value else []) + targets_in([*value.values()])
+    return [path for own in value for path in targets_in(own)] if isinstance(value, list) else []
 
 
 def make_scorer(target: Callable[..., Any], data: Any, arguments: Mapping[str, Any]) -> Any:

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar, copy_context
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def meanwhile(work: Callable[[], object], possible: bool = True) -> Iterator[Non
     sys.setswitchinterval(1e-4)
     try:
         with ThreadPoolExecutor(1) as pool:
-            job = pool.submit(copy_context().run, work)
+            job = pool.submit(work)
             yield
             job.result()
     finally:

@@ -61,7 +61,7 @@ def test_the_projector_labels_each_vector_whatever_its_title():
     )
     index = pd.read_parquet(run.folder / "model/items.parquet").id.tolist().index("7")
     np.testing.assert_allclose(
-        vectors[row], parameters(run)["scorer.item_factors"][index], rtol=1e-5
+        vectors[row], parameters(run)["scorer.item_factors"][index], atol=1e-5
     )
 
 

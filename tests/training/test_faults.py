@@ -14,7 +14,7 @@ from numba.core.caching import CacheImpl
 import starcast
 from starcast import StarcastError
 from starcast.cli.main import main
-from starcast.kernels.compiling import compiled
+from starcast.compiling import compiled
 
 ROOT = Path(__file__).parents[2]
 

@@ -32,6 +32,7 @@ from starcast.inference.description import (
 from starcast.inference.store import read_history, write_history
 from starcast.inference.tensors import checksum, reading
 from starcast.models.model import RatingModel
+from starcast.threads import pooled
 
 ITEMS = "items.parquet"
 
@@ -51,13 +52,14 @@ def origin(model: RatingModel, dataset: Dataset) -> dict[str, Any]:
 
 def write_context(folder: Path, dataset: Dataset) -> None:
     """Titles and histories, which are too large to repeat in every checkpoint."""
-    history = dataset.derived.get("history") or History.of(dataset)
-    if dataset.world.rank:
-        return
-    with replacing(folder / ITEMS) as items, replacing(folder / HISTORY) as draft:
-        pq.write_table(dataset.catalogue.items, items)
-        sums = {"fingerprint": dataset.fingerprint, "items": str(checksum(items))}
-        write_history(draft, history, **sums)
+    with pooled(torch.get_num_threads()):
+        history = dataset.derived.get("history") or History.of(dataset)
+        if dataset.world.rank:
+            return
+        with replacing(folder / ITEMS) as items, replacing(folder / HISTORY) as draft:
+            pq.write_table(dataset.catalogue.items, items)
+            sums = {"fingerprint": dataset.fingerprint, "items": str(checksum(items))}
+            write_history(draft, history, **sums)
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

@@ -161,7 +161,7 @@ def _maker(
     arguments = {k: v for k, v in arguments.items() if (takes_any or k in known) and k not in bound}
     for key, value in arguments.items():
         require(
-            not parts.is_nested(value),
+            not parts.targets_in(value),
             f"the {role}'s {key} was built from a {parts.TARGET}, which a saved model never runs: "
             f"name a function or a functools.partial that supplies it",
         )

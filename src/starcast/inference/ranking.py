@@ -23,6 +23,7 @@ from starcast.models.model import Batch
 from starcast.threads import parallel_map, spans, workers
 
 CELLS = {"cpu": 1 << 21, "cuda": 1 << 27}  # keys held at once
+WHOLE_CELLS = 1 << 24  # for a scorer that shares work between the pairs of a batch
 GROUP = 16  # items whose keys are first judged together, by their maximum
 TRIED_KEYS = 48
 LEAST_EXPOSURE = 1e-9  # below it, the chance of liking alone decides
@@ -142,9 +143,9 @@ def top(
             keys.view(-1).index_fill_(0, torch.from_numpy(cells).to(device), -math.inf)
         return _best(order, own, keys.view(len(own), GROUP, -1), n)
 
-    whole = getattr(order.model.scorer, "takes_whole_batches", False)
+    whole = by == "watch" and getattr(order.model.scorer, "takes_whole_batches", False)
     with enough_memory("Recommend on the CPU."), workers(device):
-        size = max(CELLS["cuda" if whole else device.type] // width, 16)
+        size = max(max(CELLS[device.type], whole * WHOLE_CELLS) // width, 16)
         return torch.cat(parallel_map(chunk, spans(len(user), size))).cpu().numpy()
 
 

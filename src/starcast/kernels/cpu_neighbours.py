@@ -185,7 +185,7 @@ def regressors(
     k, rows, stop = out.shape[1] // 2, len(users.means), 0
     words, bounds = np.zeros((rows, 3), np.int64), np.zeros((rows, 2), np.int64)
     sums, keys = words.view(np.uint32), np.full((2, k + 2 * KEY_LANES), np.iinfo(np.int64).max)
-    found = np.empty((2, rows + 1), np.int64)
+    found = np.empty((2, np.diff(items.starts).max() + 1), np.int64)
     while (start := stop) < len(pairs):
         u, inside, work = user[pairs[start]], np.float64(fitted[pairs[start]]), 0
         while stop < len(pairs) and user[pairs[stop]] == u and fitted[pairs[stop]] == inside:
@@ -209,8 +209,10 @@ def regressors(
             usual = (users.totals[u, 0] - x) / size if size else middle
             out[pair, : 2 * k] = 0.0 if centred else (total - x) / count if count else usual
             for block in range(2):
-                for n in range(min(k, int(count))):
+                for n in range(k):
                     key = keys[block, k - 1 - n]
+                    if not key:
+                        break
                     place = LAST_PLACE - (key & LAST_PLACE)
                     value = np.float64(levels[place])
                     if centred:

@@ -28,11 +28,19 @@ def summed(function: Callable[[slice], Tensor], matrix: Tensor) -> Tensor:
     return total
 
 
+@torch.no_grad()
 def matmul(a: Tensor, b: Tensor, offset: Tensor | None = None) -> Tensor:
-    """a b + offset. On AMD's processors, oneDNN's is twice as fast as the usual MKL's."""
+    """a b + offset. On AMD's processors, oneDNN's is twice as fast as the usual MKL's.
+
+    They round differently, so only the shapes may choose between them.
+    """
     large = a.numel() * b.shape[1] >= ONEDNN_WORK and min(len(a), b.shape[1]) > 1
-    plain = not (a.is_cuda or a.requires_grad or b.requires_grad) and a.dtype == torch.float32
-    if large and plain and torch.backends.mkldnn.is_available():
+    if (
+        large
+        and not a.is_cuda
+        and a.dtype == torch.float32
+        and torch.backends.mkldnn.is_available()
+    ):
         return torch.ops.mkldnn._linear_pointwise(a, b.T, offset, "none", [], "")
     return a @ b if offset is None else torch.addmm(offset, a, b)
 

@@ -88,7 +88,8 @@ class Regression:
 
     def standard_errors(self) -> Tensor:
         """Of the cutpoints, then the weights, from the observed information. NaN if aliased."""
-        errors = torch.full_like(self._at(self.point.values, informed=True).values, math.nan)
+        self._at(self.point.values, informed=True)
+        errors = torch.full_like(self.point.values, math.nan)
         errors[self.free] = torch.linalg.inv(self._curvature()).diagonal().sqrt()
         return errors
 

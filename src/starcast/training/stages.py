@@ -26,7 +26,7 @@ from starcast.inference.store import load_model, read_history, save_model
 from starcast.inference.trained import Trained, fit_exposure
 from starcast.limits import release_memory
 from starcast.solvers.base import Start
-from starcast.threads import meanwhile, workers
+from starcast.threads import meanwhile
 from starcast.training import board
 from starcast.training.building import own_parts
 from starcast.training.fit import Fitted, Place, Plan, fit, warm_up
@@ -145,7 +145,7 @@ def fit_stages(
         checkpoints = logs.folder / "checkpoints" / stage if files else None
         if checkpoints:
             writing = partial(write_context, checkpoints, data)
-            with timing("write"), workers(), meanwhile(writing, alone), timing("kernel"):
+            with timing("write"), meanwhile(writing, alone), timing("kernel"):
                 warm_up(settings, data, place.device)
         if earlier and settings.starts_warm and not _begun_cold(checkpoints):
             before, model = dataset.catalogue.row_counts, earlier.model.to(place.device)

@@ -39,7 +39,7 @@ class Part:
 
     def built_arguments(self) -> dict[str, Any]:
         """With an object in the place of every setting that has a `_target_` of its own."""
-        nested = {key: value for key, value in self.arguments.items() if parts.is_nested(value)}
+        nested = {key: value for key, value in self.arguments.items() if parts.targets_in(value)}
         return self.arguments | (build(nested, self.name) if nested else {})
 
 
@@ -63,6 +63,8 @@ def _checked(target: Callable[..., Any], arguments: dict[str, Any], group: str) 
 
 
 def build(section: Mapping[str, Any], where: str, **more: Any) -> Any:
+    for path in parts.targets_in(section):
+        parts.locate(path)
     try:
         return instantiate(dict(section), **more, _convert_="all")
     except InstantiationException as error:
