@@ -7,10 +7,11 @@ and work is cut into pieces that depend on the data alone. Reading data does not
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from threading import Event
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -82,6 +83,22 @@ def parallel_map(function: Callable[[Piece], Result], pieces: Iterable[Piece]) -
     """`function` of each piece, in order; on the worker threads if there are any."""
     pool, pieces = _pool.get(), list(pieces)
     return list((pool.map if pool and len(pieces) > 1 else map)(function, pieces))
+
+
+def parallel_steps(function: Callable[[int], object], needs: Sequence[Sequence[int]]) -> None:
+    """Call `function(n)` for each step n, as soon as the earlier steps `needs[n]` are done."""
+    done, steps = [Event() for _ in needs], iter(range(len(needs)))
+
+    def work(_: int) -> None:
+        for n in steps:
+            try:
+                for earlier in needs[n]:
+                    done[earlier].wait()
+                function(n)
+            finally:
+                done[n].set()
+
+    parallel_map(work, range(sum(not own for own in needs)))
 
 
 def pieces(values: torch.Tensor) -> tuple[torch.Tensor, ...]:

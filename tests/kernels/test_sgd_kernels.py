@@ -1,3 +1,6 @@
+import copy
+import time
+
 import pytest
 import torch
 from backends import BACKENDS, CARD, linux_only
@@ -7,6 +10,7 @@ from starcast.data.scale import Scale
 from starcast.kernels import cpu_sgd, reference_sgd
 from starcast.kernels.interface import OFFSET, TERMS, Schedule, SgdRows, Slopes, factor_table
 from starcast.models.heads import OrdinalHead, Score
+from starcast.threads import pooled
 
 CPU = torch.device("cpu")
 CASES = pytest.mark.parametrize(
@@ -108,6 +112,23 @@ def test_cells_of_a_diagonal_share_no_row():
         for index in schedule[:2]:
             rows = [row for cell in cells for row in index[cell].unique().tolist()]
             assert len(rows) == len(set(rows))
+
+
+def test_a_slow_cell_holds_up_those_that_share_its_rows(monkeypatch):
+    schedule = scheduled(cpu_sgd, torch.randint(90, (5000,)), torch.randint(400, (5000,)), CPU)
+    sides = side(90, 5, 0, CPU), side(400, 5, 0, CPU)
+    expected = [own._make(copy.deepcopy(tuple(own))) for own in sides]
+    cpu_sgd.sgd_pass(schedule, *expected, None, (1.0, 0.5), 3)
+    run_cell = cpu_sgd._run_cell
+
+    def uneven(user, *rest):
+        time.sleep(len(user) % 3 * 0.002)
+        run_cell(user, *rest)
+
+    monkeypatch.setattr(cpu_sgd, "_run_cell", uneven)
+    with pooled(4):
+        cpu_sgd.sgd_pass(schedule, *sides, None, (1.0, 0.5), 3)
+    assert all(a.factors.equal(b.factors) for a, b in zip(sides, expected, strict=True))
 
 
 @linux_only

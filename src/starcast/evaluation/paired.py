@@ -20,6 +20,7 @@ Sums: TypeAlias = np.ndarray  # [groups, 1 + terms]: a count, and what is divide
 
 def summed(group: np.ndarray, size: int, values: np.ndarray | Tensor) -> Sums:
     values = values.detach().cpu().numpy() if isinstance(values, Tensor) else values
+    group = group.astype(np.intp, copy=False)
     return np.stack([np.bincount(group, own, size) for own in (None, values)], 1)
 
 

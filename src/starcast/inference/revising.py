@@ -85,34 +85,48 @@ def _cells(side: str, old: Cells, rows: np.ndarray, table: Joined | None, ids: p
     return {name: own.tolist() for name, own in cells.items()}
 
 
-def revise(trained: Trained, ledger: Ledger, news: News, settings: DataSettings) -> Revision:
-    catalogue, parts, notes = trained.catalogue, dict(ledger.parts), []
-    new = parts["train"][:0]
-    if news.ratings is not None:
-        ledger, new, seen = _read(news.ratings, trained, ledger)
-        parts["seen"], count, changed = parts["seen"] + seen, len(new), 0
-        for name in PARTS:
-            stale, replaced = _repeats(new, parts[name], name in ledger.fitted)
-            new, parts[name] = new.without(stale), parts[name].without(replaced)
-            changed += len(replaced)
-        notes.append(
-            f"Of {count:,} ratings, {len(new) - changed:,} are new, {changed:,} replace earlier "
-            f"or held-out ones, and {count - len(new):,} are already fitted or are outdated"
-        )
+def _merged(
+    source: Source, trained: Trained, ledger: Ledger, notes: list[str]
+) -> tuple[Ledger, Ratings]:
+    """The ledger without the ratings that the source replaces, and those that say something new."""
+    ledger, new, seen = _read(source, trained, ledger)
+    parts, count, changed = dict(ledger.parts, seen=ledger.parts["seen"] + seen), len(new), 0
+    for name in PARTS:
+        stale, replaced = _repeats(new, parts[name], name in ledger.fitted)
+        new, parts[name] = new.without(stale), parts[name].without(replaced)
+        changed += len(replaced)
+    notes.append(
+        f"Of {count:,} ratings, {len(new) - changed:,} are new, {changed:,} replace earlier "
+        f"or held-out ones, and {count - len(new):,} are already fitted or are outdated"
+    )
+    return replace(ledger, parts=parts), new
 
-    gone = catalogue.ids[0][:0]
+
+def _forgotten(
+    gone: pa.Array, ledger: Ledger, new: Ratings, notes: list[str]
+) -> tuple[Ledger, Ratings]:
+    """The ledger and the new ratings without these users' rows."""
+    unknown = gone.filter(~among(gone, ledger.ids[0])).to_pylist()
+    require(
+        len(unknown) < len(gone), f"the model has none of the users to forget: {listed(unknown)}"
+    )
+    notes.append(f"Forgetting {len(gone) - len(unknown):,} users")
+    notes += [f"It does not have {listed(unknown)}"] * bool(unknown)
+    stays = ~among(ledger.ids[0], gone)
+    parts = {name: own[stays[own.user]] for name, own in ledger.parts.items()}
+    return replace(ledger, parts=parts), new[stays[new.user]]
+
+
+def revise(trained: Trained, ledger: Ledger, news: News, settings: DataSettings) -> Revision:
+    catalogue, notes = trained.catalogue, list[str]()
+    new, gone = ledger.parts["train"][:0], catalogue.ids[0][:0]
+    if news.ratings is not None:
+        ledger, new = _merged(news.ratings, trained, ledger, notes)
     if news.forget is not None:
         gone = sources.read_users(news.forget, catalogue)
-        unknown = gone.filter(~among(gone, ledger.ids[0])).to_pylist()
-        require(
-            len(unknown) < len(gone),
-            f"the model has none of the users to forget: {listed(unknown)}",
-        )
-        notes.append(f"Forgetting {len(gone) - len(unknown):,} users")
-        notes += [f"It does not have {listed(unknown)}"] * bool(unknown)
-        stays = ~among(ledger.ids[0], gone)
-        new, parts = new[stays[new.user]], {k: own[stays[own.user]] for k, own in parts.items()}
+        ledger, new = _forgotten(gone, ledger, new, notes)
 
+    parts = ledger.parts
     # Rows that were held out as the future would now lie in the past.
     overtaken = len(new) > 0 and settings.split in ("time", "last")
     rest = [name for name in PARTS if name not in ledger.fitted and len(parts[name])]
@@ -127,7 +141,6 @@ def revise(trained: Trained, ledger: Ledger, news: News, settings: DataSettings)
         "; ".join([*notes, "there is nothing to learn"]),
     )
 
-    ledger = replace(ledger, parts=parts)
     old = ledger.rows(ledger.fitted)
     added = ledger.rows(learned).latest() + new
     ids, cells = [], []

@@ -5,7 +5,6 @@ threads take them without locks, and the grid depends on the data alone.
 """
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,7 @@ from starcast.kernels.interface import (
     Slopes,
 )
 from starcast.kernels.simd import clamp, inlined, kernel, load, splat, store, total
-from starcast.threads import parallel_map, spans
+from starcast.threads import parallel_map, parallel_steps, spans
 
 MAX_GRID = 16
 STREAMS = 4
@@ -106,13 +105,27 @@ def _place(
         new_user[to], new_item[to], new_target[to] = user[n], item[n], target[n]
 
 
+def _columns(schedule: Schedule, seed: int) -> np.ndarray:
+    """For each diagonal, the item block of each user block."""
+    grid, rng = math.isqrt(len(schedule.starts)), np.random.default_rng(seed)
+    return (rng.permutation(grid)[:, None] + rng.permutation(grid)) % grid
+
+
 def diagonals(schedule: Schedule, seed: int) -> list[list[slice]]:
     """The grid's cells, a diagonal at a time, in an order that differs with the seed."""
-    grid, starts = math.isqrt(len(schedule.starts)), schedule.starts.tolist()
-    rng = np.random.default_rng(seed)
-    columns = (rng.permutation(grid)[:, None] + rng.permutation(grid)) % grid
-    cells = columns + np.arange(grid) * grid
-    return [[slice(starts[c], starts[c + 1]) for c in diagonal] for diagonal in cells]
+    columns, starts = _columns(schedule, seed), schedule.starts.tolist()
+    cells = columns + np.arange(len(columns)) * len(columns)
+    return [[slice(starts[c], starts[c + 1]) for c in diagonal] for diagonal in cells.tolist()]
+
+
+def _needs(columns: np.ndarray) -> list[list[int]]:
+    """A cell waits for the two of the diagonal before that share its users or its items."""
+    grid = len(columns)
+    same_items = np.take_along_axis(columns[:-1].argsort(1), columns[1:], 1)
+    before = np.dstack([np.indices(same_items.shape)[1], same_items])
+    return [[]] * grid + (before + grid * np.arange(grid - 1)[:, None, None]).reshape(
+        -1, 2
+    ).tolist()
 
 
 def sgd_pass(
@@ -132,13 +145,14 @@ def sgd_pass(
         (0,) * (users.factors.shape[1] // LANES),  # a length in the type unrolls the loops
     )
 
-    def run(rate: float, cell: slice) -> None:
-        _run_cell(*(column[cell] for column in rows), np.float32(rate), *shared)
-
     steps = diagonals(schedule, seed)
-    for number, cells in enumerate(steps):
+
+    def run(n: int) -> None:
+        number, block = divmod(n, len(steps))
         rate = rates[0] + (rates[1] - rates[0]) * number / len(steps)
-        parallel_map(partial(run, rate), cells)
+        _run_cell(*(column[steps[number][block]] for column in rows), np.float32(rate), *shared)
+
+    parallel_steps(run, _needs(_columns(schedule, seed)))
 
 
 @kernel

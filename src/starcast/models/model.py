@@ -52,7 +52,7 @@ class Batch(NamedTuple):
 
     def map(self, function: Callable[[slice], tuple[Tensor, ...]]) -> list[Tensor]:
         """Apply without gradients to spans that fit the CPU's cache or fill a GPU, and join."""
-        parts = spans(self.size, 1 << 19 if self.user.is_cuda else 1 << 14) or [slice(0)]
+        parts = spans(self.size, 1 << 19 if self.user.is_cuda else 1 << 15) or [slice(0)]
         function = torch.no_grad()(function)
         if len(parts) <= FEW_SPANS:
             return [torch.cat(own) for own in zip(*parallel_map(function, parts), strict=True)]
