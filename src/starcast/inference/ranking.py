@@ -23,7 +23,7 @@ from starcast.models.model import Batch
 from starcast.threads import parallel_map, spans, workers
 
 CELLS = {"cpu": 1 << 21, "cuda": 1 << 27}  # keys held at once
-WHOLE_CELLS = 1 << 24  # for a scorer that shares work between the pairs of a batch
+WHOLE_CELLS = 1 << 25  # for a scorer that shares work, and the threads, between a batch's pairs
 GROUP = 16  # items whose keys are first judged together, by their maximum
 TRIED_KEYS = 48
 LEAST_EXPOSURE = 1e-9  # below it, the chance of liking alone decides
@@ -146,7 +146,9 @@ def top(
     whole = by == "watch" and getattr(order.model.scorer, "takes_whole_batches", False)
     with enough_memory("Recommend on the CPU."), workers(device):
         size = max(max(CELLS[device.type], whole * WHOLE_CELLS) // width, 16)
-        return torch.cat(parallel_map(chunk, spans(len(user), size))).cpu().numpy()
+        parts = spans(len(user), size)
+        lists = [*map(chunk, parts)] if whole else parallel_map(chunk, parts)
+    return torch.cat(lists).cpu().numpy()
 
 
 def _best(order: Order, user: Tensor, keys: Tensor, n: int) -> Tensor:
