@@ -11,7 +11,7 @@ from scripts.benchmarks.common import data_overrides, parser, scratch, table
 from starcast.data.history import Csr
 from starcast.inference.trained import Trained
 
-USERS = 300
+USERS = 50
 
 
 def recovered(trained: Trained, rated: Csr) -> str:
