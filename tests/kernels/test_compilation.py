@@ -18,7 +18,8 @@ def test_triton_kernels_compile_to_machine_code(capability, tmp_path):
     )
     assert done.returncode == 0, done.stderr
     sizes = dict(line.split() for line in done.stdout.splitlines())
-    assert sizes.keys() == {"run_users", "dot_pieces", "sum_pieces", "draw_rows", "sum_rows"} | {
-        f"{verb}_values" for verb in ("add", "multiply", "draw", "shift")
+    assert sizes.keys() == {
+        *("run_users", "dot_pieces", "sum_pieces", "draw_rows", "sum_rows", "step_gaps"),
+        *(f"{verb}_values" for verb in ("add", "multiply", "draw", "shift")),
     }
     assert all(int(size) > 1000 for size in sizes.values())

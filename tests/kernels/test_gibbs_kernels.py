@@ -106,7 +106,7 @@ def test_latent_values_far_in_the_tails_stay_in_their_intervals(name, device):
         assert ((latent - score).abs() < score.abs() + 6.5).all()
 
 
-@pytest.mark.parametrize("gaps", [1, 8])
+@pytest.mark.parametrize("gaps", [1, 8, 19])
 def test_the_gaps_take_the_steps_of_the_float64_reference(name, device, gaps):
     rows, root = 37, torch.randn(gaps, gaps)
     w, place, error = torch.rand(3, rows, gaps + 2, 6)

@@ -5,9 +5,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from starcast.kernels.cuda_gaps import move_gaps as move_gaps
 from starcast.kernels.interface import Draw, Latent, Runs
 from starcast.kernels.reference_ratings import erfinv_terms, move_effect
-from starcast.kernels.reference_ratings import move_gaps as move_gaps  # its work is by user
 
 TILE = 512
 TERMS = tl.constexpr(tuple(erfinv_terms()))

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from starcast.errors import require
-from starcast.kernels.interface import Draw, Groups, Runs, SgdRows, Slopes, factor_table
+from starcast.kernels.interface import Draw, Gaps, Groups, Runs, SgdRows, Slopes, factor_table
 from starcast.kernels.versions import load
 
 RATINGS = 1 << 19
@@ -78,7 +78,10 @@ class Planted:
             Draw(self.random(rows), weight[:1], self.random(rows), 1.5),
         )
         kernel.update_effect(runs, values, score, weight, latent.error, draw)
-        return [weight, *latent, values, kernel.moments(runs, weight, latent.error)]
+        # Few users, so that rounding is unlikely to decide one of their Metropolis steps.
+        gaps = Gaps(*self.random(3, 40, 3), self.random(3, 4), torch.eye(3, device=self.device))
+        kernel.move_gaps(gaps, self.random(5, 40, 5) / 9, self.random(6, 4, 40))
+        return [weight, *latent, values, kernel.moments(runs, weight, latent.error), gaps.x]
 
     def sgd(
         self, kernel: Any, rate: float, epochs: int, tabled: bool, l1: float = 0
