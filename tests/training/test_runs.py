@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -6,10 +7,14 @@ import pandas as pd
 import pytest
 import torch
 from filelock import FileLock
-from helpers import FILES, SHORT, assert_identical, interrupted, parameters, planted, train
+from helpers import FILES, SHORT, assert_identical, dataset, interrupted, parameters, planted, train
 
 import starcast
 from starcast import StarcastError
+from starcast.solvers.sgd import Sgd
+from starcast.training.config import compose
+from starcast.training.fit import warm_up
+from starcast.training.settings import check
 
 each_solver = pytest.mark.parametrize("solver", SHORT)
 OVERFIT = [*FILES, "solver=sgd", "solver.l2_user=0", "solver.l2_item=0", "solver.l2_row=0"]
@@ -33,6 +38,20 @@ def test_a_run_folder_and_its_metrics_describe_the_saved_model(solver):
     expected = [(error**2).mean() ** 0.5, error.abs().mean(), -np.log(chance).mean(), 500, 7]
     names = ("rmse", "mae", "nll", "count", "unknown_users")
     assert [metrics[f"test/{name}"] for name in names] == pytest.approx(expected, abs=1e-5)
+
+
+def test_warming_up_leaves_the_ratings_alone_while_another_thread_sums_them(monkeypatch):
+    planted(timed=True)
+    data, schedule, sums = dataset(*FILES), Sgd._schedule, set()
+
+    def watched(*arguments):
+        sums.add(replace(data).fingerprint)
+        return schedule(*arguments)
+
+    monkeypatch.setattr(Sgd, "_schedule", watched)
+    monkeypatch.setattr("starcast.training.fit._warm", set())
+    warm_up(check(compose(SHORT["sgd"])), data, torch.device("cpu"))
+    assert sums == {data.fingerprint}
 
 
 @pytest.mark.parametrize(

@@ -136,9 +136,12 @@ class Dataset:
         return "\n".join([*self.notes, f"Ratings: {sizes}; {ids}; scale {self.scale}"])
 
     def miniature(self, size: int) -> "Dataset":
-        """The first training ratings, folded onto a few rows. It has the same kinds of columns."""
+        """The first training ratings, folded onto a few rows. It has the same kinds of columns.
+
+        They are copies, since a solver reorders its ratings while another thread may read these.
+        """
         users, items = min(self.user_rows, 400), min(self.item_rows, 400)
-        train, features = self.train[:size], self.items
+        train, features = self.train[:size].map(np.copy), self.items
         spread = np.arange(len(train), dtype=np.int32)
         folded = replace(train, user=spread % (users - 1), item=spread * 7 // 11 % (items - 1))
         return replace(

@@ -79,7 +79,8 @@ class Planted:
         )
         kernel.update_effect(runs, values, score, weight, latent.error, draw)
         # Few users, so that rounding is unlikely to decide one of their Metropolis steps.
-        gaps = Gaps(*self.random(3, 40, 3), self.random(3, 4), torch.eye(3, device=self.device))
+        x, linear, reach = self.random(3, 40, 3)
+        gaps = Gaps(x, linear, reach, self.random(3, 4), torch.eye(3, device=self.device))
         kernel.move_gaps(gaps, self.random(5, 40, 5) / 9, self.random(6, 4, 40))
         return [weight, *latent, values, kernel.moments(runs, weight, latent.error), gaps.x]
 
