@@ -14,7 +14,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 BIN = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
-TESTED_TORCH = "torch==2.13.0"
+TESTED_TORCH = "torch==2.16.0"
 STEPS = {
     "demo": ["starcast train"],
     "test": ["ruff check", "ruff format --check", "mypy", "lint-imports", "pytest -n 2"],

@@ -165,4 +165,7 @@ def pretend_card(count=1):
     with ExitStack() as stack:
         stack.enter_context(patch.multiple(torch.cuda, **stubs))
         stack.enter_context(patch.multiple(torch, Generator=Generator, save=save))
+        # Optimizers and NCCL would ask the driver, which is not there.
+        stack.enter_context(patch("torch.accelerator.current_accelerator", lambda *_, **__: None))
+        stack.enter_context(patch("torch.distributed.is_nccl_available", lambda: False))
         yield stack.enter_context(card)

@@ -1,12 +1,13 @@
 """Where Hydra starts a command, for the command line and for Python alike."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
@@ -57,7 +58,9 @@ def main(command: str, words: Sequence[str]) -> Any:
     This is what `hydra.main` does, but with these words instead of `sys.argv`, with the result
     returned, and without the global state that the caller's own Hydra application may hold.
     """
-    parser = get_args_parser()
+    # Python 3.14, unlike 3.15, refuses the lazy help text that Hydra gives one of its flags.
+    with patch.object(ArgumentParser, "_check_help", create=True):
+        parser = get_args_parser()
     parser.prog = f"starcast {command}"
     flags, unknown = parser.parse_known_intermixed_args(words)
     require(not unknown, f"there is no flag {' '.join(unknown)}")

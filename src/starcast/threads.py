@@ -12,13 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from threading import Event
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import torch
-
-Piece = TypeVar("Piece")
-Result = TypeVar("Result")
 
 _pool: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
 
@@ -79,7 +76,9 @@ def meanwhile(work: Callable[[], object], possible: bool = True) -> Iterator[Non
         sys.setswitchinterval(before)
 
 
-def parallel_map(function: Callable[[Piece], Result], pieces: Iterable[Piece]) -> list[Result]:
+def parallel_map[Piece, Result](
+    function: Callable[[Piece], Result], pieces: Iterable[Piece]
+) -> list[Result]:
     """`function` of each piece, in order; on the worker threads if there are any."""
     pool, pieces = _pool.get(), list(pieces)
     return list((pool.map if pool and len(pieces) > 1 else map)(function, pieces))

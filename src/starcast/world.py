@@ -16,11 +16,10 @@ import numpy as np
 if TYPE_CHECKING:
     from torch import Tensor
 
-Value = TypeVar("Value")
 Values = TypeVar("Values", bound=Any)  # an array or a tensor
 
 
-def _send(collective: str, values: Values, rows: int | None, *more: Any) -> Values:
+def _send[Sent: Any](collective: str, values: Sent, rows: int | None, *more: Any) -> Sent:
     """Call a collective on `values`, which gives so many `rows`; None works in place on a copy."""
     import torch
 
@@ -48,7 +47,7 @@ class World:
         rank = self.rank if rank is None else rank
         return slice(count * rank // self.size, count * (rank + 1) // self.size)
 
-    def each(self, value: Value) -> list[Value]:
+    def each[Value](self, value: Value) -> list[Value]:
         """Every process's value, which should be small."""
         found = [value] * self.size
         if self.size > 1:
@@ -57,7 +56,7 @@ class World:
             all_gather_object(found, value)
         return found
 
-    def first(self, value: Value) -> Value:
+    def first[Value](self, value: Value) -> Value:
         """The first process's value."""
         return self.each(None if self.rank else value)[0]  # type: ignore[return-value]
 

@@ -88,6 +88,8 @@ def test_starcast_inside_the_users_own_application():
         "    starcast.fit('ratings.csv', solver='sgd')\n"
         "    mine = HydraConfig.get().job.name, hydra.compose(overrides=['+a=1']), sys.argv[1:]\n"
         "    print(*mine, run.metrics['epochs'])\n"
+        "if sys.version_info < (3, 15):  # where hydra.main cannot build its own parser\n"
+        "    import argparse; argparse.ArgumentParser._check_help = lambda *_: None\n"
         "app()\n"
     )
     done = subprocess.run([sys.executable, "app.py", "+rank=3"], capture_output=True, text=True)

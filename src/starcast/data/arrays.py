@@ -40,7 +40,7 @@ def compress(
 
 def tally(index: np.ndarray, size: int, weights: np.ndarray | None = None) -> np.ndarray:
     """`bincount`, without its 64-bit copies of the whole input."""
-    total = np.zeros(size, np.int64 if weights is None else np.float64)
+    total: np.ndarray = np.zeros(size, np.int64 if weights is None else np.float64)
     for part in spans(len(index), max(PIECE, 4 * size)):
         total += np.bincount(index[part], None if weights is None else weights[part], size)
     return total

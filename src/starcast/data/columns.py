@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 from starcast.errors import StarcastError, require
 
@@ -37,7 +36,7 @@ NAMES = {
     "id": ["id"],
 }
 ROLES = ("user", "item", "rating", "time")
-Choice: TypeAlias = str | int | bool | None  # a column's name, or its number from 1
+type Choice = str | int | bool | None  # a column's name, or its number from 1
 _KNOWN = {name for names in NAMES.values() for name in names}
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +20,7 @@ from starcast.data.values import index_of, is_missing, to_numbers
 from starcast.errors import require
 from starcast.limits import MAX_FEATURES
 
-Cells: TypeAlias = dict[str, list[str]]  # by column, the text for each of a model's rows
+type Cells = dict[str, list[str]]  # by column, the text for each of a model's rows
 MAX_CATEGORIES = 64
 LEAST = {"item": 2, "user": 5}  # rows that must share a value; a rarer one could name a person
 NAMED = ("year", "genres")  # the features that the factorization has biases for

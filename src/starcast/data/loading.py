@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -28,7 +27,7 @@ from starcast.threads import pooled
 from starcast.world import World
 
 # By role: "ratings", "test", "items" or "users".
-Sources: TypeAlias = Mapping[str, Source | File | Table | None]
+type Sources = Mapping[str, Source | File | Table | None]
 
 
 def load_dataset(

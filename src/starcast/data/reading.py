@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import charset_normalizer
 import numpy as np
@@ -24,7 +24,7 @@ from starcast.data.table import Table, from_arrow, stacked
 from starcast.errors import StarcastError, require
 
 File = Path | zipfile.Path
-Source: TypeAlias = pd.DataFrame | pa.Table | np.ndarray | str | PathLike[str]
+type Source = pd.DataFrame | pa.Table | np.ndarray | str | PathLike[str]
 
 _UNREADABLE = (OSError, EOFError, zlib.error, zipfile.BadZipFile, pa.ArrowException, RuntimeError)
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from starcast.errors import require
 
-Values: TypeAlias = Any  # an array or a tensor
+type Values = Any  # an array or a tensor
 MAX_INFERRED_LEVELS = 21
 MAX_LEVELS = 101
 MAX_RATING = 100_000

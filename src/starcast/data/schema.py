@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -57,7 +57,7 @@ class Sparse(NamedTuple):
         return Sparse(starts, self.rows()[order], self.values[order], len(self.starts) - 1)
 
 
-Block: TypeAlias = np.ndarray | Sparse
+type Block = np.ndarray | Sparse
 
 
 def take(block: Block, rows: np.ndarray) -> Block:

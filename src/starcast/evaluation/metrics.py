@@ -4,7 +4,7 @@ import copy
 import inspect
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -13,7 +13,7 @@ from starcast.models.heads import Head, Score
 from starcast.models.model import Batch, RatingModel
 
 # Takes a `Forecast`; or predictions and ratings, as a torchmetrics metric does.
-Metric: TypeAlias = Callable[..., Any]
+type Metric = Callable[..., Any]
 
 
 class Forecast:

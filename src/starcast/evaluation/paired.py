@@ -4,7 +4,6 @@ Every metric is a function of sums over users. Where those are many, they are dr
 """
 
 from collections.abc import Iterable
-from typing import TypeAlias
 
 import numpy as np
 from torch import Tensor
@@ -15,7 +14,7 @@ from starcast.evaluation.metrics import Forecast
 
 DRAWS, GROUPS, LEVEL = 2000, 2048, 0.95
 ROWWISE = ("rmse", "mae", "nll")
-Sums: TypeAlias = np.ndarray  # [groups, 1 + terms]: a count, and what is divided by it
+type Sums = np.ndarray  # [groups, 1 + terms]: a count, and what is divided by it
 
 
 def summed(group: np.ndarray, size: int, values: np.ndarray | Tensor) -> Sums:

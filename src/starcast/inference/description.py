@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -25,7 +25,7 @@ CUSTOM = "custom"
 GROUPS = {"scorer": "model", "head": "head"}  # the config group of each part
 ATTRIBUTES = "user_attributes"
 # A class, or a function, that makes a user's own part; or its dotted name.
-Factory: TypeAlias = Callable[..., nn.Module] | str
+type Factory = Callable[..., nn.Module] | str
 _RENAMED_SINCE_1 = {
     r"^watching\.": "exposure.",
     r"^((model\.)?scorer\.uncertainty\.\w+)_doubt$": r"\1_variance",

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from numbers import Number
 from os import PathLike
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -28,8 +27,8 @@ from starcast.inference.naming import Named, by_name, item_column, named_items
 from starcast.inference.ranking import Exclusion
 
 log = logging.getLogger("starcast")
-Id: TypeAlias = str | int
-Ids: TypeAlias = Id | Iterable[Id] | pd.DataFrame | PathLike[str]
+type Id = str | int
+type Ids = Id | Iterable[Id] | pd.DataFrame | PathLike[str]
 
 
 def _as_table(ids: Ids, role: str, member: str) -> Table:

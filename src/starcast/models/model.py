@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,8 +14,7 @@ from starcast.models.context import ContextEffects
 from starcast.models.heads import Head, Score
 from starcast.threads import parallel_map, spans
 
-Module = TypeVar("Module", bound=nn.Module)
-Arguments: TypeAlias = dict[str, Any]
+type Arguments = dict[str, Any]
 FEW_SPANS = 8
 
 
@@ -124,7 +123,7 @@ class RatingModel(nn.Module):
                 module.training = True
 
 
-def altered(module: Module, **parts: Tensor | nn.Module) -> Module:
+def altered[Module: nn.Module](module: Module, **parts: Tensor | nn.Module) -> Module:
     """A copy of a module with some parts replaced. It shares the tensors of the others."""
     twin = copy.copy(module)
     vars(twin).update({k: v.copy() for k, v in vars(module).items() if isinstance(v, dict)})
@@ -145,7 +144,9 @@ def _tables_of(prefix: str, module: nn.Module, rows: Tensor) -> dict[str, Tensor
     return {name: table[rows] for name, table in own if name.startswith(prefix)}
 
 
-def with_rows(side: str, module: Module, rows: Tensor, whole: bool = False) -> Module:
+def with_rows[Module: nn.Module](
+    side: str, module: Module, rows: Tensor, whole: bool = False
+) -> Module:
     """A built-in module with only these rows of "user" or "item", in this order, also in its parts.
 
     A side's tables are those whose name starts with it, and all those of a part named after it.

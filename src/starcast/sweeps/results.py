@@ -3,13 +3,13 @@
 import json
 import os
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from starcast.files import write_json
 
 SUMS = "by_users.json"  # the sums behind a trial's objective, by groups of users
 RESULT, OUT_OF_MEMORY = "metrics.json", "out of memory"
-Points: TypeAlias = dict[int, dict[str, Any]]  # the swept settings of each trial
+type Points = dict[int, dict[str, Any]]  # the swept settings of each trial
 
 
 class Pruned(Exception):

@@ -1,7 +1,7 @@
 """From a composed config to plain containers and typed settings."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -9,7 +9,6 @@ from omegaconf.errors import OmegaConfBaseException
 from starcast.errors import StarcastError
 from starcast.parts import TARGET
 
-Section = TypeVar("Section")
 # The keys under `trainer.` that are not passed to Lightning as they are.
 OWN = ("accelerator", "devices", "num_nodes", "threads", "progress")
 # These belong to the machine or to one command, and do not change what is learned.
@@ -35,7 +34,7 @@ def plain_config(config: DictConfig, unresolved: Collection[str] = ()) -> dict[s
     }
 
 
-def typed(schema: type[Section], values: Any, prefix: str) -> Section:
+def typed[Section](schema: type[Section], values: Any, prefix: str) -> Section:
     try:
         return OmegaConf.to_object(OmegaConf.unsafe_merge(OmegaConf.structured(schema), values))  # type: ignore[return-value]
     except OmegaConfBaseException as error:
