@@ -160,7 +160,7 @@ def onnx_outputs(folder, frame):
 FORKS = multiprocessing.get_context("forkserver")
 LIBRARIES = ["lightning.pytorch", "torch._dynamo", "numba", "pandas", "matplotlib.figure", "optuna"]
 FORKS.set_forkserver_preload(LIBRARIES)
-multiprocessing.forkserver.set_forkserver_preload = lambda _: None  # Starcast would add itself
+multiprocessing.forkserver.set_forkserver_preload = lambda *_, **__: None  # Starcast adds itself
 
 
 def forked(words, cards=0, **variables):
